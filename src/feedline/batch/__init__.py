@@ -1,0 +1,1 @@
+"""Arrow columns to arrays and back, and the Batch that carries them."""

@@ -1,0 +1,1 @@
+"""Rows by position: stored and streamed rows, and views of them."""

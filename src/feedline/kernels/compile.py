@@ -1,0 +1,26 @@
+"""How loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """A loop that Python calls: it releases the GIL, and is compiled once and kept on disk.
+
+    Numba's cache watches only the kernel's own file. After editing a `helper` that another file uses,
+    run `make clean`.
+    """
+    try:
+        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        return cast(F, numba.njit(**_OPTIONS)(function))
+
+
+def helper(function: F) -> F:
+    """A function that only kernels call. Leaving out its Python wrapper halves the time to compile it."""
+    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))

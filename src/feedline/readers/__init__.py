@@ -1,0 +1,1 @@
+"""Files to a Source. Each module in `formats` reads one format."""

@@ -1,0 +1,1 @@
+"""One module per format, named after it. `feedline.readers.read` says what a module defines."""

@@ -1,0 +1,1 @@
+"""Rows not yet stored: partitions, and the steps that change them."""

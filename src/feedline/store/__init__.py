@@ -1,0 +1,1 @@
+"""The files of a store: manifest, shards and checksums, near or far."""

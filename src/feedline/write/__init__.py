@@ -1,0 +1,1 @@
+"""A Source to a store."""
