@@ -1,0 +1,74 @@
+"""A keyed permutation of `range(size)`. Its values are a format: tests pin them, and they never change."""
+
+import numpy as np
+from numba import int64, uint32, uint64
+from numpy.typing import NDArray
+
+from feedline.kernels.compile import helper, kernel
+
+# A Feistel network is uneven over a small range, so up to this size a whole table is dealt instead.
+_LARGEST_TABLE = 4096
+
+
+@helper
+def _random(key: int, index: int) -> int:
+    """Output `index` of the SplitMix64 stream that starts at `key`."""
+    x = uint64(key) + uint64(index + 1) * uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return x ^ (x >> uint64(31))
+
+
+@helper
+def _scramble(value: int, key: int) -> int:
+    """32 bits from 32 bits. Staying that narrow lets the compiler work on many rows at once."""
+    x = uint32(uint32(value ^ key) * uint32(0x7FEB352D))
+    return uint32(uint32(x ^ (x >> uint32(15))) * uint32(0x846CA68B))
+
+
+@helper
+def _two_rounds(high: int, low: int, highs: int, bits: int, key: int) -> tuple[int, int]:
+    added = uint32(uint32(_scramble(high, uint32(key))) >> (uint32(32 - bits) & uint32(31)))
+    low = uint32(uint32(low + added) & uint32((1 << bits) - 1))
+    drawn = uint64(_scramble(low, uint32(key >> uint64(32)))) * uint64(highs)
+    high = uint32(high + uint32(drawn >> uint64(32)))
+    return min(high, uint32(high - highs)), low
+
+
+@helper
+def _feistel(value: int, highs: int, bits: int, keys: tuple[int, int, int, int]) -> int:
+    """A permutation of the grid of `highs` by `2**bits` cells, which exceeds the size by under one line."""
+    high, low = _two_rounds(uint32(value >> bits), uint32(value & ((1 << bits) - 1)), highs, bits, keys[0])
+    high, low = _two_rounds(high, low, highs, bits, keys[1])
+    high, low = _two_rounds(high, low, highs, bits, keys[2])
+    high, low = _two_rounds(high, low, highs, bits, keys[3])
+    return (int64(high) << bits) | int64(low)
+
+
+@kernel
+def permute_into(
+    positions: NDArray[np.int64], size: int, key: int, table: NDArray[np.int64], rows: NDArray[np.int64]
+) -> None:
+    """`table` is scratch space of `table_size(size)` entries."""
+    if size <= _LARGEST_TABLE:
+        for i in range(size):
+            j = int64(((_random(key, i) >> uint64(16)) * uint64(i + 1)) >> uint64(48))
+            table[i] = table[j]
+            table[j] = i
+        for i in range(len(positions)):
+            rows[i] = table[positions[i]]
+        return
+    bits = 1
+    while (size - 1) >> (2 * bits) > 0:
+        bits += 1
+    highs = uint32(((size - 1) >> bits) + 1)
+    keys = (_random(key, 0), _random(key, 1), _random(key, 2), _random(key, 3))
+    for i in range(len(positions)):
+        rows[i] = _feistel(positions[i], highs, bits, keys)
+    for i in range(len(positions)):
+        while rows[i] >= size:
+            rows[i] = _feistel(rows[i], highs, bits, keys)
+
+
+def table_size(size: int) -> int:
+    return size if size <= _LARGEST_TABLE else 0
