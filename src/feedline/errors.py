@@ -1,5 +1,6 @@
 """Every error that feedline raises. Each also derives from the fitting built-in."""
 
+from collections.abc import Mapping
 from typing import Any
 
 
@@ -99,3 +100,28 @@ class RecordError(FeedlineError, ValueError):
         """The entry for `dataset.rejects`. Rows that come from no file are numbered from 1."""
         line = self.row + 1 if self.line is None and self.row is not None else self.line
         return {"file": self.file, "line": line, "column": self.column, "reason": self.reason}
+
+
+class BadRows(FeedlineError, ValueError):
+    """Raised by a transform for rows that it cannot take, by their index in the batch.
+
+    Whoever runs the transform knows where the rows came from, and turns this into `RecordError`s. A reason
+    may come with the position of the fault within the value.
+    """
+
+    def __init__(self, reasons: Mapping[int, str | tuple[str, int]], column: str | None = None) -> None:
+        super().__init__(reasons, column)
+        self.reasons, self.column = reasons, column
+
+    def __str__(self) -> str:
+        return str(self.error(min(self.reasons), row=min(self.reasons)))
+
+    def error(
+        self, index: int, file: str | None = None, line: int | None = None, row: int | None = None
+    ) -> RecordError:
+        reason = self.reasons[index]
+        text, position = (reason, None) if isinstance(reason, str) else reason
+        return RecordError(text, file, line, self.column, row, position)
+
+    def shifted(self, by: int) -> "BadRows":
+        return BadRows({by + index: reason for index, reason in self.reasons.items()}, self.column)

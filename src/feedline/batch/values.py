@@ -1,0 +1,84 @@
+"""Python values, as users hand them over, to Arrow columns. No value is changed on the way."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.batch.arrays import Array, from_lengths, from_numpy, is_numeric
+from feedline.batch.frameworks import as_numpy, framework_of
+from feedline.batch.retype import CAST_ERRORS, to_plain
+from feedline.errors import UnsupportedTypeError
+
+
+def from_values(name: str, values: Any, stack: bool = False) -> pa.Array:
+    """A column from an array of any framework or a sequence with a value for each row.
+
+    A sequence of arrays is ragged, unless `stack` is set and they all have one shape.
+    """
+    try:
+        if isinstance(values, pa.Array):
+            return values
+        if isinstance(values, pa.ChunkedArray):
+            return to_plain(values)
+        if hasattr(values, "to_arrow"):  # A Polars series.
+            return from_values(name, values.to_arrow())
+        if isinstance(values, np.ma.MaskedArray) or hasattr(values, "iloc"):
+            return from_values(name, pa.array(values))
+        if framework_of(values):
+            values = as_numpy(values)
+            if is_numeric(values):
+                return from_numpy(values)
+            if values.ndim == 1 and values.dtype.kind in "Mm":
+                return pa.array(values)
+            values = values.tolist()
+        return _from_sequence(values if isinstance(values, list) else list(values), stack)
+    except (*CAST_ERRORS, OverflowError, ValueError) as error:
+        raise UnsupportedTypeError(f"column {name!r} cannot be kept as one Arrow type: {error}") from None
+
+
+def _from_sequence(values: list[Any], stack: bool) -> pa.Array:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds and all(hasattr(kind, "ndim") and not issubclass(kind, np.generic) for kind in kinds):
+        arrays = [None if value is None else as_numpy(value) for value in values]
+        present = [array for array in arrays if array is not None]
+        if all(map(is_numeric, present)):
+            column = _from_arrays(present, stack)
+            if len(present) == len(arrays):
+                return column
+            absent = np.array([array is None for array in arrays])
+            return column.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
+        values = [None if array is None else array.tolist() for array in arrays]
+    # Arrow would turn text beside bytes into bytes, True beside a float into 1.0, and cut a time off a date.
+    families = {_FAMILIES.get(kind.__name__) for kind in kinds} - {None}
+    if len(families) > 1:
+        raise ValueError("it mixes " + " and ".join(sorted(kind.__name__ for kind in kinds)))
+    try:
+        column = pa.array(values)
+    except OverflowError:
+        if kinds != {int}:
+            raise
+        column = pa.array(values, pa.uint64())
+    return to_plain(column) if isinstance(column, pa.ChunkedArray) else column
+
+
+_FAMILIES = {"str": "text", "bytes": "bytes", "bool": "truth", "int": "number", "float": "number"}
+_FAMILIES |= {"date": "day", "datetime": "moment"}
+
+
+def _from_arrays(arrays: Sequence[Array], stack: bool) -> pa.Array:
+    shapes = {array.shape for array in arrays}
+    if len({len(shape) for shape in shapes}) > 1:
+        raise ValueError("its arrays have different numbers of dimensions")
+    # An empty array is float64 unless told otherwise, which says nothing about the column.
+    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    dtype = np.result_type(*dtypes)
+    if dtype.kind == "f" and any(each.kind in "iu" and each.itemsize == 8 for each in dtypes):
+        raise ValueError(f"its arrays mix {' and '.join(sorted(map(str, dtypes)))}")
+    if shapes == {()} or (stack and len(shapes) == 1):
+        return from_numpy(np.array(arrays, dtype))
+    lengths = np.array([len(array) for array in arrays])
+    if len({shape[1:] for shape in shapes}) == 1:
+        return from_lengths(lengths, from_numpy(np.concatenate(arrays, dtype=dtype, casting="unsafe")))
+    return from_lengths(lengths, _from_arrays([part for array in arrays for part in array], False))

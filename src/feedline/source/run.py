@@ -1,0 +1,182 @@
+"""Running a Plan's partitions on threads, with results in order and memory bounded."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from queue import Empty, Queue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import xxhash
+
+from feedline.errors import RecordError, UsageError
+from feedline.settings import thread_count
+from feedline.source.partition import Block, Engine, Partition, Plan, Reject, WrongGuess, raise_error
+
+if TYPE_CHECKING:
+    from feedline.source.base import Source
+
+T = TypeVar("T")
+_running = threading.local()
+
+
+class _Cancelled(BaseException):
+    """Ends a job whose result is no longer wanted."""
+
+
+def check_cancelled() -> None:
+    """Long jobs call this between blocks, so that an error or Ctrl-C stops all threads promptly."""
+    stop = getattr(_running, "stop", None)
+    if stop is not None and stop.is_set():
+        raise _Cancelled
+
+
+def in_order(jobs: Iterable[Callable[[], T]], threads: int | None = None) -> Iterator[T]:
+    """Run jobs on threads, a few ahead of the consumer. No thread outlives the iteration."""
+    threads, stop = threads or thread_count(), threading.Event()
+    pending: deque[Future[T]] = deque()
+    pool = ThreadPoolExecutor(threads, "feedline", partial(setattr, _running, "stop", stop))
+    try:
+        for job in jobs:
+            pending.append(pool.submit(job))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        stop.set()
+        pool.shutdown(cancel_futures=True)
+
+
+@dataclass
+class Threads:
+    """The Engine for one machine."""
+
+    count: int | None = None
+
+    def run(self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]) -> Iterator[tuple[int, T]]:
+        def numbered(number: int) -> tuple[int, T]:
+            return number, job(number, partitions[number])
+
+        return in_order((partial(numbered, number) for number in partitions), self.count)
+
+
+def engine_of(plan: Plan) -> Engine:
+    return plan.engine or Threads()
+
+
+def run_plan(source: "Source", job: Callable[[Plan], T]) -> T:
+    """`job` on the Source's quick Plan and, if that guessed a type wrongly, again on its exact one."""
+    try:
+        return job(source.plan(exact=False))
+    except WrongGuess:
+        pass
+    return job(source.plan(exact=True))
+
+
+def check_inputs(plan: Plan) -> None:
+    """Call it after reading and before publishing: a result must not mix two versions of a file."""
+    for file in plan.files:
+        file.check_unchanged()
+
+
+def rejecter(on_error: str, rejects: list[dict[str, Any]]) -> Reject:
+    if on_error not in ("raise", "skip"):
+        raise UsageError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
+    return raise_error if on_error == "raise" else lambda error: rejects.append(error.as_reject())
+
+
+def read_blocks(
+    plan: Plan,
+    reject: Reject,
+    work: Callable[[Block, Reject], Any] = lambda block, reject: block,
+    columns: Sequence[str] | None = None,
+    advance: Callable[[int], object] = lambda size: None,
+) -> Iterator[Any]:
+    """`work(block, reject)` for each block, made on threads and yielded in order.
+
+    `reject` and `advance` (with each finished partition's size) are called in order, on the caller's thread.
+    """
+    threads, stop, end = thread_count(), threading.Event(), object()
+    active: deque[tuple[Partition, Queue[Any], Future[None]]] = deque()
+
+    def produce(partition: Partition, queue: "Queue[Any]") -> None:
+        errors: list[RecordError] = []
+        note = reject if reject is raise_error else errors.append
+        try:
+            for block in partition.read(note, columns):
+                result = work(block, note)
+                queue.put((errors.copy(), result))
+                errors.clear()
+                if stop.is_set():
+                    break
+        finally:
+            queue.put((errors, end))
+
+    def drain() -> Iterator[Any]:
+        partition, queue, future = active[0]
+        while True:
+            errors, result = queue.get()
+            for error in errors:
+                reject(error)
+            if result is end:
+                break
+            yield result
+        future.result()
+        active.popleft()
+        advance(partition.size)
+
+    with ThreadPoolExecutor(threads, "feedline") as pool:
+        try:
+            for partition in plan.partitions:
+                queue: Queue[Any] = Queue(4)
+                active.append((partition, queue, pool.submit(produce, partition, queue)))
+                if len(active) > threads:
+                    yield from drain()
+            while active:
+                yield from drain()
+        finally:
+            stop.set()
+            for _, queue, future in reversed(active):
+                while not (future.cancel() or future.done()):
+                    try:
+                        queue.get(timeout=0.01)
+                    except Empty:
+                        continue
+    check_inputs(plan)
+
+
+class Run(Partition):
+    """Neighbouring partitions, read as one."""
+
+    def __init__(self, parts: Sequence[Partition]) -> None:
+        self.parts, self.size = parts, sum(part.size for part in parts)
+
+    def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
+        for part in self.parts:
+            for block in part.read(reject, columns):
+                check_cancelled()
+                yield block
+
+    def fingerprint(self) -> str | None:
+        state = xxhash.xxh3_128()
+        for part in self.parts:
+            if (fingerprint := part.fingerprint()) is None:
+                return None
+            state.update(f"{fingerprint}\n".encode())
+        return state.hexdigest()
+
+
+def group(partitions: Sequence[Partition], size: int) -> dict[int, Partition]:
+    """Numbered runs of partitions, each within `size` bytes unless one partition is larger."""
+    runs: list[list[Partition]] = []
+    total = 0
+    for partition in partitions:
+        if not runs or total + partition.size > size:
+            runs.append([])
+            total = 0
+        runs[-1].append(partition)
+        total += partition.size
+    return {number: Run(parts) for number, parts in enumerate(runs)}
