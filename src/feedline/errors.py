@@ -39,6 +39,10 @@ class NotFoundError(FeedlineError, FileNotFoundError):
     """An input or a store does not exist."""
 
 
+class UnsupportedStoreError(FeedlineError, ValueError):
+    """A store needs a newer release."""
+
+
 class DestinationError(FeedlineError, FileExistsError):
     """The destination is taken, or another writer holds it."""
 
@@ -112,6 +116,7 @@ class BadRows(FeedlineError, ValueError):
     def __init__(self, reasons: Mapping[int, str | tuple[str, int]], column: str | None = None) -> None:
         super().__init__(reasons, column)
         self.reasons, self.column = reasons, column
+        self.files: Mapping[int, str] = {}
 
     def __str__(self) -> str:
         return str(self.error(min(self.reasons), row=min(self.reasons)))
@@ -121,7 +126,15 @@ class BadRows(FeedlineError, ValueError):
     ) -> RecordError:
         reason = self.reasons[index]
         text, position = (reason, None) if isinstance(reason, str) else reason
-        return RecordError(text, file, line, self.column, row, position)
+        return RecordError(text, file or self.files.get(index), line, self.column, row, position)
 
-    def shifted(self, by: int) -> "BadRows":
-        return BadRows({by + index: reason for index, reason in self.reasons.items()}, self.column)
+    def first(self, rows: Any) -> RecordError:
+        """The error for the first bad row, where `rows` has each index's position in a Dataset."""
+        index = min(self.reasons)
+        return self.error(index, row=int(rows[index]))
+
+    def moved(self, indices: Any) -> "BadRows":
+        """The same rows in a larger batch, where `indices` has each one's new index."""
+        moved = BadRows({int(indices[index]): reason for index, reason in self.reasons.items()}, self.column)
+        moved.files = {int(indices[index]): file for index, file in self.files.items()}
+        return moved

@@ -3,10 +3,10 @@
 One fetch serves many batches, so that its fixed costs are shared.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, repeat
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ from feedline.batch.batch import Batch
 from feedline.batch.columns import Column, to_arrow, to_pieces, to_rows
 from feedline.batch.padding import DEFAULT_PAD, Pad
 from feedline.batch.seeds import fresh_key, row_seeds
+
+RowType = TypeVar("RowType")
 
 
 @dataclass(slots=True)
@@ -40,7 +42,14 @@ class Request:
 
     def but(self, **changes: Any) -> "Request":
         changed = Request(
-            self.rows, self.bounds, self.columns, self.padded, self.pads, self.epoch, self.seed_key, self.seed_rows
+            self.rows,
+            self.bounds,
+            self.columns,
+            self.padded,
+            self.pads,
+            self.epoch,
+            self.seed_key,
+            self.seed_rows,
         )
         for name, value in changes.items():
             setattr(changed, name, value)
@@ -98,7 +107,8 @@ class Chunk:
         names = list(self.columns) if names is None else names
         return pa.RecordBatch.from_arrays([to_arrow(name, self.columns[name]) for name in names], names)
 
-    def row_dicts(self) -> list[dict[str, Any]]:
+    def row_dicts(self, kind: Callable[[Any], RowType]) -> list[RowType]:
         """Unpadded, with None for null."""
-        names = list(self.columns)
-        return [dict(zip(names, row)) for row in zip(*map(to_rows, self.columns.values()))]
+        return list(
+            map(kind, map(zip, repeat(list(self.columns)), zip(*map(to_rows, self.columns.values()))))
+        )

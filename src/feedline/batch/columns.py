@@ -22,6 +22,16 @@ def cut(values: Any, bounds: Sequence[int]) -> list[Any]:
     return [values] if len(bounds) == 2 else [values[start:stop] for start, stop in pairwise(bounds)]
 
 
+def is_ragged_column(column: Column) -> bool:
+    """Whether a batch holds it padded."""
+    if isinstance(column, np.ndarray):
+        return False
+    if isinstance(column, Pieces):
+        return column.lengths is not None
+    form = numeric(plain_type(column.type))
+    return form is not None and form.ragged
+
+
 def to_pieces(name: str, column: Column, pad: Pad, bounds: Sequence[int]) -> Pieces:
     """What each batch holds for a column."""
     if isinstance(column, np.ndarray):
@@ -32,7 +42,7 @@ def to_pieces(name: str, column: Column, pad: Pad, bounds: Sequence[int]) -> Pie
         column = to_arrow(name, column)
     form = numeric(plain_type(column.type))
     if form is None:
-        return Pieces(cut(_to_list(column), bounds))
+        return Pieces(cut(column.to_pylist(), bounds))
     column = to_plain(column)
     if not form.ragged:
         return Pieces(cut(_dense(name, column, own=True), bounds))
@@ -65,11 +75,6 @@ def _dense(name: str, column: pa.Array, own: bool) -> Array:
     return values
 
 
-def _to_list(column: pa.Array) -> list[Any]:
-    values: list[Any] = column.to_pylist()
-    return values
-
-
 def to_rows(column: Column) -> Sequence[Any]:
     """Each row's value: unpadded, with NumPy scalars for numbers and None for null."""
     if isinstance(column, np.ndarray):
@@ -82,13 +87,19 @@ def to_rows(column: Column) -> Sequence[Any]:
         return [row[len(row) - length :] if left else row[:length] for row, length in zip(rows, lengths)]
     form = numeric(plain_type(column.type))
     if form is None:
-        return _to_list(column)
+        return column.to_pylist()
     column = to_plain(column)
     offsets, items = items_of(column) if form.ragged else (None, column)
     values, nulls = to_numpy(items)
     rows = list(values.copy()) if offsets is None else cut(values.copy(), offsets.tolist())
     if nulls is not None or column.null_count:
-        each = [False] * len(rows) if nulls is None else nulls if offsets is None else cut(nulls, offsets.tolist())
+        each = (
+            [False] * len(rows)
+            if nulls is None
+            else nulls
+            if offsets is None
+            else cut(nulls, offsets.tolist())
+        )
         for index, (holes, absent) in enumerate(zip(each, to_numpy(column.is_null())[0])):
             if absent or np.any(holes):
                 rows[index] = column[index].as_py()

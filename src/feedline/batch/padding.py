@@ -36,7 +36,9 @@ class Pad(NamedTuple):
         with np.errstate(all="ignore"):
             filler = np.array([self.value]).astype(dtype)
         if np.isinf(filler[0]) != np.isinf(self.value) if dtype.kind == "f" else filler.item() != self.value:
-            raise UsageError(f"column {name!r} holds {dtype.name}, which cannot be padded with {self.value!r}")
+            raise UsageError(
+                f"column {name!r} holds {dtype.name}, which cannot be padded with {self.value!r}"
+            )
         return filler
 
 

@@ -81,7 +81,9 @@ def plain_type(kind: pa.DataType, depth: int = 0) -> pa.DataType:
     if is_.is_binary(kind) or is_.is_binary_view(kind):
         return pa.large_binary()
     if is_.is_union(kind):
-        raise UnsupportedTypeError(f"the type {kind} cannot be kept; make it a struct, or select other columns")
+        raise UnsupportedTypeError(
+            f"the type {kind} cannot be kept; make it a struct, or select other columns"
+        )
     return kind
 
 
@@ -156,7 +158,13 @@ def unify(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
     if all(is_.is_large_list(kind) or is_.is_fixed_size_list(kind) for kind in (a, b)):
         item = unify(a.value_type, b.value_type)
         sizes = {getattr(kind, "list_size", None) for kind in (a, b)}
-        return None if item is None else pa.list_(item, *sizes) if len(sizes) == 1 and None not in sizes else pa.large_list(item)
+        return (
+            None
+            if item is None
+            else pa.list_(item, *sizes)
+            if len(sizes) == 1 and None not in sizes
+            else pa.large_list(item)
+        )
     if all(is_.is_integer(kind) or is_.is_floating(kind) for kind in (a, b)):
         wider = np.promote_types(a.to_pandas_dtype(), b.to_pandas_dtype())
         both_whole = is_.is_integer(a) and is_.is_integer(b)

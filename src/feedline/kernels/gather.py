@@ -91,7 +91,9 @@ def resolve(
                 start, flags = load64(file + slot) + places[1, i] * width, load64(file + FLAGS)
                 known = 0 < width <= BLOCK_BYTES and 0 <= start <= load64(file + SIZE) - width
                 if not (
-                    known and load8(flags + (start >> BLOCK_BITS)) & load8(flags + (start + width - 1 >> BLOCK_BITS))
+                    known
+                    and load8(flags + (start >> BLOCK_BITS))
+                    & load8(flags + (start + width - 1 >> BLOCK_BITS))
                 ) and (width and verify_range(file, start, width) >= 0):
                     return i
                 _copy_short(out + i * width, load64(file + BASE) + start, width)
@@ -141,7 +143,9 @@ def place(ops: Words, runs: Words, lengths: Words) -> None:
             if kind == BITS:
                 for k in range(items):
                     bit = load8(source + k >> 3) >> (source + k & 7) & 1 if source else 1
-                    store8(out + (done >> 3), (load8(out + (done >> 3)) if done & 7 else 0) | bit << (done & 7))
+                    store8(
+                        out + (done >> 3), (load8(out + (done >> 3)) if done & 7 else 0) | bit << (done & 7)
+                    )
                     done += 1
             elif kind == OFFSETS:
                 for k in range(items):

@@ -13,7 +13,7 @@ from feedline.batch.chunk import Chunk, Request
 from feedline.batch.columns import to_arrow, widen
 from feedline.batch.padding import DEFAULT_PAD, pads_of
 from feedline.batch.retype import conform, to_plain
-from feedline.batch.types import type_name
+from feedline.batch.types import plain_type, type_name
 from feedline.errors import BadRows, TransformError
 from feedline.source.mapping import KEEP
 from feedline.source.methods import Methods
@@ -28,6 +28,8 @@ BATCH_ROWS = 1024
 class Source(Methods["Source"]):
     """A lazy schema, and an ordered list of partitions that each produce rows on their own."""
 
+    calls_python = False
+
     @abstractmethod
     def plan(self, exact: bool) -> Plan:
         """Unless `exact`, the schema may be a guess, and then a partition may raise `WrongGuess`."""
@@ -41,15 +43,24 @@ class Source(Methods["Source"]):
         """All rows, in memory."""
 
         def collect(plan: Plan) -> pa.Table:
-            return pa.Table.from_batches([block.data for block in read_blocks(plan, raise_error)], plan.schema)
+            return pa.Table.from_batches(
+                [block.data for block in read_blocks(plan, raise_error)], plan.schema
+            )
 
         return run_plan(self, collect)
 
     def then(self, step: Step) -> "Source":
-        return _Stepped(self, step)
+        stepped = _Stepped(self, step)
+        if (
+            not stepped.calls_python
+        ):  # Name a mistake where it is made, unless that would run a user's function.
+            run_plan(stepped, lambda plan: None)
+        return stepped
 
     def __repr__(self) -> str:
-        columns = ", ".join(f"{field.name}: {type_name(field.type)}" for field in self.plan(exact=False).schema)
+        columns = ", ".join(
+            f"{field.name}: {type_name(field.type)}" for field in self.plan(exact=False).schema
+        )
         return f"Source({columns})"
 
 
@@ -66,6 +77,7 @@ class Planned(Source):
 class _Stepped(Source):
     def __init__(self, parent: Source, step: Step) -> None:
         self.parent, self.step = parent, step
+        self.calls_python = parent.calls_python or step.calls_python
 
     def plan(self, exact: bool) -> Plan:
         below = self.parent.plan(exact)
@@ -78,7 +90,9 @@ class _Stepped(Source):
         guessed = schema is None and not exact
         if schema is None:
             schema = self._observe(below, exact)
-        recipe = None if below.recipe is None or self.step.recipe is None else [*below.recipe, self.step.recipe]
+        recipe = (
+            None if below.recipe is None or self.step.recipe is None else [*below.recipe, self.step.recipe]
+        )
         partitions = [_SteppedPartition(each, self.step, schema, guessed) for each in below.partitions]
         return replace(below, schema=schema, partitions=partitions, recipe=recipe)
 
@@ -86,11 +100,11 @@ class _Stepped(Source):
         """The schema that a user's function gives: on its first rows, or if `exact` on all."""
         probes = [_SteppedPartition(each, self.step, None, False) for each in below.partitions]
         if exact or below.engine:
-            results = engine_of(below).run(_observe_all if exact else _observe_first, dict(enumerate(probes)))
+            results = engine_of(below).run(observe_all if exact else _observe_first, dict(enumerate(probes)))
             seen = [schema for _, schemas in results for schema in schemas]
         else:
             seen = next(filter(None, (_observe_first(0, probe) for probe in probes)), [])
-        return _widest(seen) if seen else below.schema
+        return widest(seen) if seen else below.schema
 
     def __repr__(self) -> str:
         try:
@@ -107,24 +121,34 @@ def _observe_first(_: int, partition: Partition) -> list[pa.Schema]:
     assert isinstance(partition, _SteppedPartition)
     for block in partition.inner.read(_ignore):
         for start in range(0, len(block.data), BATCH_ROWS):
-            if result := partition.apply(Block(block.data.slice(start, BATCH_ROWS), block.locate), 0, _ignore):
+            if result := partition.apply(
+                Block(block.data.slice(start, BATCH_ROWS), block.locate), 0, _ignore
+            ):
                 return [result.data.schema]
     return []
 
 
-def _observe_all(_: int, partition: Partition) -> list[pa.Schema]:
+def observe_all(_: int, partition: Partition) -> list[pa.Schema]:
     schemas = [block.data.schema for block in partition.read(_ignore)]
-    return [_widest(schemas)] if schemas else []
+    return [widest(schemas)] if schemas else []
 
 
-def _widest(schemas: Sequence[pa.Schema]) -> pa.Schema:
+def widest(schemas: Sequence[pa.Schema]) -> pa.Schema:
     fields = {field.name: field for field in schemas[0]}
     for schema in schemas[1:]:
         if set(schema.names) != set(fields):
-            raise TransformError(f"a function gave the columns {list(fields)} for some rows and {schema.names} for others")
+            raise TransformError(
+                f"a function gave the columns {list(fields)} for some rows and {schema.names} for others"
+            )
         for field in schema:
-            fields[field.name] = fields[field.name].with_type(widen(field.name, fields[field.name].type, field.type))
-    return pa.schema(fields.values())
+            known = fields[field.name]
+            if plain_type(known.type) != plain_type(field.type):
+                fields[field.name] = known.with_type(widen(field.name, known.type, field.type))
+    return pa.schema(fields.values(), schemas[0].metadata)
+
+
+def fits(schema: pa.Schema, guess: pa.Schema) -> bool:
+    return bool(schema.equals(guess) or widest([guess, schema]).equals(guess))
 
 
 @dataclass
@@ -142,12 +166,16 @@ class _SteppedPartition(Partition):
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
         first = 0
-        for block in self.inner.read(reject, self.step.narrow(Request(np.arange(0), columns=columns)).columns):
+        for block in self.inner.read(
+            reject, self.step.narrow(Request(np.arange(0), columns=columns)).columns
+        ):
             if result := self.apply(block, first, reject, columns):
                 yield result
             first += len(block.data)
 
-    def apply(self, block: Block, first: int, reject: Reject, columns: Sequence[str] | None = None) -> Block | None:
+    def apply(
+        self, block: Block, first: int, reject: Reject, columns: Sequence[str] | None = None
+    ) -> Block | None:
         while count := len(block.data):
             bounds = [*range(0, count, BATCH_ROWS), count]
             request = Request(np.arange(first, first + count), bounds, columns, padded=False)
@@ -165,9 +193,9 @@ class _SteppedPartition(Partition):
     def _typed(self, chunk: Chunk, before: pa.Schema, columns: Sequence[str] | None) -> pa.RecordBatch:
         data = chunk.arrow(columns)
         if self.schema is None:
-            return pa.RecordBatch.from_arrays(data.columns, schema=observed_schema(data, chunk, before))
+            return conform(data, observed_schema(data, chunk, before))
         schema = self.schema if columns is None else pa.schema([self.schema.field(name) for name in columns])
-        if self.guessed and not data.schema.equals(schema) and not _widest([schema, data.schema]).equals(schema):
+        if self.guessed and not fits(data.schema, schema):
             raise WrongGuess
         return conform(data, schema)
 
@@ -178,7 +206,11 @@ def observed_schema(data: pa.RecordBatch, chunk: Chunk, before: pa.Schema) -> pa
     fields = []
     for field in data.schema:
         old = known.get(field.name)
-        fields.append(old if old and old.type == field.type else chunk.pads.get(field.name, DEFAULT_PAD).attach(field))
+        fields.append(
+            old
+            if old and plain_type(old.type) == plain_type(field.type)
+            else chunk.pads.get(field.name, DEFAULT_PAD).attach(field)
+        )
     return pa.schema(fields)
 
 
@@ -198,6 +230,9 @@ def take_rows(block: Block, kept: Rows) -> Block:
     try:
         data = block.data.take(indices)
     except pa.ArrowNotImplementedError:  # Arrow has no `take` for its view and run-end types.
-        data = conform(pa.record_batch([to_plain(each).take(indices) for each in block.data.columns], schema.names), schema)
+        data = conform(
+            pa.record_batch([to_plain(each).take(indices) for each in block.data.columns], schema.names),
+            schema,
+        )
     locate: Locate = block.locate
     return Block(data, lambda row: locate(int(kept[row])))

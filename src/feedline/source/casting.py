@@ -51,7 +51,9 @@ class Cast(_PerColumn):
         wanted = numeric(plain_type(target))
         if not (form and wanted) or wanted.shape or wanted.ragged or not (form.shape or form.ragged):
             return target
-        return pa.large_list(tensor_type(target, form.shape)) if form.ragged else tensor_type(target, form.shape)
+        return (
+            pa.large_list(tensor_type(target, form.shape)) if form.ragged else tensor_type(target, form.shape)
+        )
 
     def field(self, field: pa.Field) -> pa.Field:
         target = self._target(field.name, field.type)
@@ -72,7 +74,9 @@ class Cast(_PerColumn):
             return _cast(array, target)
         except CAST_ERRORS:
             found = {row: str(array[row].as_py())[:80] for row in _misfits(array, target, 0)}
-            raise BadRows({row: f"expected {type_name(target)}, found {found[row]}" for row in found}, name) from None
+            raise BadRows(
+                {row: f"expected {type_name(target)}, found {found[row]}" for row in found}, name
+            ) from None
 
 
 def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
@@ -106,7 +110,9 @@ def _misfits(array: pa.Array, target: pa.DataType, first: int) -> Iterator[int]:
 
 class FillNull(_PerColumn):
     def __init__(self, values: Mapping[str, Any]) -> None:
-        self.settings = {name: getattr(value, "tolist", lambda v=value: v)() for name, value in values.items()}
+        self.settings = {
+            name: getattr(value, "tolist", lambda v=value: v)() for name, value in values.items()
+        }
         self.recipe = ["fill_null", repr(self.settings)]
 
     def field(self, field: pa.Field) -> pa.Field:

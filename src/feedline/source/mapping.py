@@ -63,7 +63,9 @@ class Map(Step):
 
     calls_python = True
 
-    def __init__(self, function: Callable[[Any], Any], rows: bool, processes: int | None, version: Any) -> None:
+    def __init__(
+        self, function: Callable[[Any], Any], rows: bool, processes: int | None, version: Any
+    ) -> None:
         if not callable(function):
             raise UsageError(f"expected a function, not {function!r}")
         if processes is not None and processes < 1:
@@ -84,7 +86,9 @@ class Map(Step):
             results = call_in_processes(self.call, chunk, request, self.processes)
         else:
             results = [self.call(chunk, request)]
-        return Chunk({**chunk.columns, **self._joined([each for part in results for each in part])}, chunk.pads)
+        return Chunk(
+            {**chunk.columns, **self._joined([each for part in results for each in part])}, chunk.pads
+        )
 
     def call(self, chunk: Chunk, request: Request) -> list[dict[str, Column]]:
         """What the function makes of each batch."""
@@ -100,7 +104,7 @@ class Map(Step):
 
     def _call_on_rows(self, chunk: Chunk, request: Request) -> list[Any]:
         results: list[Any] = []
-        reasons, column, rows = {}, None, chunk.row_dicts()
+        reasons, column, rows = {}, None, chunk.row_dicts(dict)
         try:
             for index, row in enumerate(rows):
                 try:
@@ -119,7 +123,7 @@ class Map(Step):
         try:
             yield
         except BadRows as bad:
-            raise bad.shifted(start) from None
+            raise bad.moved(range(start, start + len(rows))) from None
         except Exception as error:
             note = f"in {self.name}, on rows {np.array2string(rows, separator=', ', threshold=256)}"
             if isinstance(error, StopIteration):  # It would pass for the end of an epoch.
@@ -135,8 +139,14 @@ class Map(Step):
         return {name: self._column(name, value, batch, chunk) for name, value in values.items()}
 
     def _column(self, name: str, value: Any, batch: LazyBatch, chunk: Chunk) -> Column:
-        if isinstance(value, str | bytes | Mapping) or getattr(value, "ndim", 1) == 0 or not hasattr(value, "__len__"):
-            raise TransformError(f"{self.name} must return a value for each row, but {name!r} is {value!r:.60}")
+        if (
+            isinstance(value, str | bytes | Mapping)
+            or getattr(value, "ndim", 1) == 0
+            or not hasattr(value, "__len__")
+        ):
+            raise TransformError(
+                f"{self.name} must return a value for each row, but {name!r} is {value!r:.60}"
+            )
         if len(value) != len(batch.rows):
             raise TransformError(f"{self.name} returned {len(value)} rows of {name!r} for {len(batch.rows)}")
         if not framework_of(value) or isinstance(value, np.ma.MaskedArray) or not is_numeric(as_numpy(value)):
@@ -156,7 +166,9 @@ class Map(Step):
             for result in results:
                 self._check_mapping(result)
         names = dict.fromkeys(name for result in results for name in result)
-        if partial := [name for name in names if name in chunk.columns and not all(name in r for r in results)]:
+        if partial := [
+            name for name in names if name in chunk.columns and not all(name in r for r in results)
+        ]:
             raise TransformError(f"{self.name} returned {partial[0]!r} for some rows but not for others")
         return {
             name: _listed(name, [result.get(name) for result in results], chunk.columns.get(name), rows=True)
@@ -170,7 +182,9 @@ class Map(Step):
     def _joined(self, results: Sequence[dict[str, Column]]) -> dict[str, Column]:
         if any(result.keys() != results[0].keys() for result in results):
             kinds = sorted({tuple(result) for result in results})
-            raise TransformError(f"{self.name} returned {list(kinds[0])} for one batch and {list(kinds[1])} for another")
+            raise TransformError(
+                f"{self.name} returned {list(kinds[0])} for one batch and {list(kinds[1])} for another"
+            )
         return {name: _join(name, [result[name] for result in results]) for name in results[0]}
 
 
@@ -195,7 +209,9 @@ def _listed(name: str, values: Any, before: Column | None, rows: bool = False) -
     """A sequence as a column. `before` is the column that it replaces, whose type it keeps if it can."""
     kind = None if before is None or isinstance(before, Pieces) else to_arrow(name, before[:0]).type
     try:
-        array = from_values(name, values, stack=rows and kind is not None and pa.types.is_fixed_size_list(kind))
+        array = from_values(
+            name, values, stack=rows and kind is not None and pa.types.is_fixed_size_list(kind)
+        )
     except UnsupportedTypeError:
         return Pieces([list(values)])  # Objects can go to a training loop, though not to a store.
     if kind is not None and numeric(plain_type(kind)) is None and array.type != kind:

@@ -39,10 +39,16 @@ def as_source(data: Any) -> Source:
         return _gather(batches, data.schema, spill=False)
     if hasattr(data, "__arrow_c_stream__"):
         reader = pa.RecordBatchReader.from_stream(data)
-        return _gather(reader, reader.schema, spill=not hasattr(data, "estimated_size"))  # Polars holds it anyway.
-    if isinstance(data, str | bytes | os.PathLike) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+        return _gather(
+            reader, reader.schema, spill=not hasattr(data, "estimated_size")
+        )  # Polars holds it anyway.
+    if isinstance(data, str | bytes | os.PathLike) or not (
+        isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    ):
         hint = "; read a file with fl.read(path)" if isinstance(data, str | os.PathLike) else ""
-        raise UnsupportedTypeError(f"expected a Source, a Dataset, a table or rows, not {type(data).__name__}{hint}")
+        raise UnsupportedTypeError(
+            f"expected a Source, a Dataset, a table or rows, not {type(data).__name__}{hint}"
+        )
     return _gather(_from_rows(iter(data)), None, spill=True)
 
 
@@ -69,7 +75,9 @@ def _from_rows(rows: Iterator[Any]) -> Iterator[pa.RecordBatch]:
         names = dict.fromkeys(chain.from_iterable(part))
         if not names or not all(isinstance(name, str) for name in names):
             raise UnsupportedTypeError(f"rows must have text for keys, not {list(names)}")
-        batch = pa.record_batch({name: from_values(name, [row.get(name) for row in part], stack=True) for name in names})
+        batch = pa.record_batch(
+            {name: from_values(name, [row.get(name) for row in part], stack=True) for name in names}
+        )
         yield batch
         count = max(1, min(4 * count, 1 << 14, count * PARTITION_BYTES // (4 * batch.nbytes + 1)))
 

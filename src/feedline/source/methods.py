@@ -36,7 +36,11 @@ class Methods(ABC, Generic[Kind]):
         return self.then(FillNull(mapping))
 
     def pad(
-        self, column: str, length: int | None = None, value: float = 0, side: Literal["left", "right"] = "right"
+        self,
+        column: str,
+        length: int | None = None,
+        value: float = 0,
+        side: Literal["left", "right"] = "right",
     ) -> Kind:
         """Set how a ragged column is padded in batches and dense exports. A longer row is an error."""
         return self.then(SetPad(column, length, value, side))
@@ -52,7 +56,9 @@ class Methods(ABC, Generic[Kind]):
         if not isinstance(fn, Transform):
             return self.then(Map(fn, rows, processes, version))
         if rows or processes:
-            raise UsageError("a built-in transform runs on whole batches and on threads; drop rows= and processes=")
+            raise UsageError(
+                "a built-in transform runs on whole batches and on threads; drop rows= and processes="
+            )
         return self.then(Apply(fn))
 
     def filter(

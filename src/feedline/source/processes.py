@@ -26,7 +26,9 @@ def call_in_processes(
     for first, last in pairwise(cuts):
         start, stop = bounds[first], bounds[last]
         # A pickled slice would bring its whole array along, so each is copied.
-        part = Chunk({name: pa.concat_arrays([array[start:stop]]) for name, array in columns.items()}, chunk.pads)
+        part = Chunk(
+            {name: pa.concat_arrays([array[start:stop]]) for name, array in columns.items()}, chunk.pads
+        )
         futures.append((start, pool.submit(call, part, request.subset(np.arange(start, stop)))))
     results = []
     try:
@@ -34,7 +36,7 @@ def call_in_processes(
             try:
                 results.append(future.result())
             except BadRows as bad:
-                raise bad.shifted(start) from None
+                raise bad.moved(range(start, len(request.rows))) from None
     finally:
         for _, future in futures:
             future.cancel()

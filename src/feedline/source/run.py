@@ -56,7 +56,9 @@ class Threads:
 
     count: int | None = None
 
-    def run(self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]) -> Iterator[tuple[int, T]]:
+    def run(
+        self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]
+    ) -> Iterator[tuple[int, T]]:
         def numbered(number: int) -> tuple[int, T]:
             return number, job(number, partitions[number])
 

@@ -73,7 +73,9 @@ class Rename(Step):
 
 def _renamed(entries: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
     taken = set(names.values())
-    return {names.get(name, name): entry for name, entry in entries.items() if name in names or name not in taken}
+    return {
+        names.get(name, name): entry for name, entry in entries.items() if name in names or name not in taken
+    }
 
 
 class SetPad(Step):

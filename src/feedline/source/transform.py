@@ -10,10 +10,9 @@ import pyarrow as pa
 from feedline.batch.arrays import Rows
 from feedline.batch.batch import Batch
 from feedline.batch.chunk import Chunk, Request
-from feedline.batch.columns import Column, to_arrow, to_pieces
+from feedline.batch.columns import Column, is_ragged_column, to_arrow, to_pieces
 from feedline.batch.padding import DEFAULT_PAD, Pieces
 from feedline.batch.retype import to_plain
-from feedline.batch.types import numeric, plain_type
 from feedline.batch.values import from_values
 from feedline.errors import BadRows
 
@@ -68,7 +67,9 @@ class LazyBatch(Batch):
     def __init__(self, chunk: Chunk, request: Request, index: int | None) -> None:
         super().__init__(dict.fromkeys(chunk.columns, _UNREAD))
         self._chunk, self._request, self._index = chunk, request, index
-        self._span = slice(0, len(request.rows)) if index is None else slice(*request.bounds[index : index + 2])
+        self._span = (
+            slice(0, len(request.rows)) if index is None else slice(*request.bounds[index : index + 2])
+        )
         self._rows, self._lengths = request.rows[self._span], {}
         self._left = [name for name, pad in chunk.pads.items() if pad.side == "left"]
         self.assigned: set[str] = set()
@@ -85,11 +86,7 @@ class LazyBatch(Batch):
         return column if len(column.values) == 1 else to_arrow(name, column)
 
     def is_ragged(self, name: str) -> bool:
-        column = self._chunk.columns.get(name)
-        if isinstance(column, pa.Array):
-            form = numeric(plain_type(column.type))
-            return form is not None and form.ragged
-        return isinstance(column, Pieces) and column.lengths is not None
+        return name in self._chunk.columns and is_ragged_column(self._chunk.columns[name])
 
     def original(self, name: str) -> Any:
         """The column's value before any assignment to it."""
@@ -111,7 +108,11 @@ class LazyBatch(Batch):
 
     def changed(self) -> dict[str, Any]:
         """The columns that were set, or read and so perhaps changed in place."""
-        return {name: self[name] for name, value in dict.items(self) if value is not _UNREAD or name in self.handed}
+        return {
+            name: self[name]
+            for name, value in dict.items(self)
+            if value is not _UNREAD or name in self.handed
+        }
 
     @property
     def seeds(self) -> Rows:

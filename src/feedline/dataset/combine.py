@@ -1,0 +1,126 @@
+"""`fl.concat` and `fl.hstack`: more rows, and more columns."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.batch.arrays import Rows
+from feedline.batch.chunk import Chunk, Request
+from feedline.batch.columns import to_arrow
+from feedline.batch.merge import groups, merge
+from feedline.batch.padding import pads_of
+from feedline.batch.retype import conform
+from feedline.batch.types import plain_schema, unify_schemas
+from feedline.dataset.base import Dataset, identity_of
+from feedline.errors import DataError, UnsupportedTypeError, UsageError
+
+
+def concat(datasets: Iterable[Dataset]) -> Dataset:
+    """A view of the rows of each dataset in turn. They must have the same columns; types are widened."""
+    return Concatenated(checked(datasets, "concat"))
+
+
+def hstack(datasets: Iterable[Dataset]) -> Dataset:
+    """A view of the columns of datasets of one length, side by side."""
+    return _Stacked(checked(datasets, "hstack"))
+
+
+def checked(datasets: Iterable[Dataset], function: str) -> list[Dataset]:
+    parts = [] if isinstance(datasets, Dataset) else list(datasets)
+    if not parts:
+        raise UsageError(f"fl.{function} needs a list of one or more Datasets")
+    for part in parts:
+        if not isinstance(part, Dataset):
+            raise UnsupportedTypeError(
+                f"fl.{function} takes Datasets, not {type(part).__name__}; see fl.write"
+            )
+    return parts
+
+
+class Concatenated(Dataset):
+    def __init__(self, parts: Sequence[Dataset]) -> None:
+        self.parents, self.starts = parts, np.cumsum([0, *map(len, parts)])
+        schemas = [part.schema for part in parts]
+        for number, schema in enumerate(schemas):
+            if odd := set(schema.names) ^ set(schemas[0].names):
+                raise DataError(
+                    f"only one of dataset 0 and dataset {number} has the column {min(odd)!r}; use .select"
+                )
+        self._schema = unify_schemas(schemas, [f"dataset {number}" for number in range(len(parts))])
+        self._pads, self._plain = pads_of(self._schema), plain_schema(self._schema)
+        self._to_widen = [
+            {field.name for field in plain_schema(schema) if field.type != self._plain.field(field.name).type}
+            for schema in schemas
+        ]
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parents)
+
+    @cached_property
+    def identity(self) -> str:
+        return identity_of("concat", [part.identity for part in self.parents])
+
+    def _owners(self, rows: Rows) -> Rows:
+        return np.searchsorted(self.starts, rows, side="right") - 1
+
+    def fetch(self, request: Request) -> Chunk:
+        request = request.but(
+            columns=request.columns or self._schema.names, pads={**self._pads, **request.pads}
+        )
+        return merge(request, self._owners(request.rows), self._fetch_part)
+
+    def _fetch_part(self, number: int, request: Request) -> Chunk:
+        chunk = self.parents[number].fetch(request.redirect(request.rows - self.starts[number]))
+        columns = {name: chunk.columns[name] for name in request.columns or ()}
+        for name in self._to_widen[number].intersection(columns):
+            narrow = pa.record_batch([to_arrow(name, columns[name])], [name])
+            columns[name] = conform(narrow, pa.schema([self._plain.field(name)]))[0]
+        return Chunk(columns, self._pads)
+
+    def read_ahead(self, rows: Rows, epoch: int = 0) -> None:
+        for number, picked in groups(self._owners(rows)):
+            self.parents[number].read_ahead(rows[picked] - self.starts[number], epoch)
+
+
+class _Stacked(Dataset):
+    def __init__(self, parts: Sequence[Dataset]) -> None:
+        if len(set(map(len, parts))) > 1:
+            raise DataError(f"fl.hstack needs datasets of one length, not {[len(part) for part in parts]}")
+        self.parents, self._names = parts, [set(part.schema.names) for part in parts]
+        self._schema = pa.schema([field for part in parts for field in part.schema])
+        plain_schema(self._schema)
+
+    def __len__(self) -> int:
+        return len(self.parents[0])
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    @cached_property
+    def identity(self) -> str:
+        return identity_of("hstack", [part.identity for part in self.parents])
+
+    def fetch(self, request: Request) -> Chunk:
+        columns, pads = {}, {}
+        for part, names in zip(self.parents, self._names):
+            wanted = request.columns and [name for name in request.columns if name in names]
+            if wanted != []:
+                chunk = part.fetch(request.but(columns=wanted))
+                columns |= {name: column for name, column in chunk.columns.items() if name in names}
+                pads |= {name: pad for name, pad in chunk.pads.items() if name in names}
+        return Chunk(columns, pads)
+
+    def read_ahead(self, rows: Rows, epoch: int = 0) -> None:
+        for part in self.parents:
+            part.read_ahead(rows, epoch)

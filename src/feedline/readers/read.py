@@ -1,0 +1,132 @@
+"""`fl.read`: finds the files and their format, and hands them to that format's module.
+
+A module in `formats` is named after its format (with `_` for `-`), imports optional packages only when it
+reads, and defines:
+
+    read(files: list[InputFile], **options) -> Source
+        Its keyword arguments are the format's options. Unless it takes `columns`, declared types are cast.
+    SUFFIXES: tuple[str, ...]
+        Optional. The endings that mean this format when none is given.
+    pick(files) -> list[InputFile]
+        Optional. Which files of a folder to read. By default those with one of SUFFIXES, or else all.
+    claims(files) -> bool
+        Optional. Whether a folder is in this format, whatever the endings of its files.
+"""
+
+import inspect
+import os
+import pkgutil
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from feedline.dataset import stored
+from feedline.dataset.combine import concat
+from feedline.errors import NotFoundError, UsageError
+from feedline.readers import formats
+from feedline.source.base import Source
+from feedline.source.files import InputFile, PathLike, find_files
+from feedline.store.local import is_store
+
+
+def read(
+    path: PathLike | Sequence[PathLike],
+    format: str | None = None,
+    columns: Mapping[str, Any] | None = None,
+    names: Sequence[str] | None = None,
+    **options: Any,
+) -> Source:
+    """A Source of the rows in a file, folder, glob or store, or in a list of them.
+
+    The format comes from the name unless given. `columns` declares types, and the others are inferred without
+    loss. `names` is for files without a header. Other options belong to the format.
+    """
+    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    options |= {} if names is None else {"names": names}
+    if paths and format is None and not options and all(is_store(os.fspath(each)) for each in paths):
+        stores = [stored.open(each) for each in paths]
+        source = (stores[0] if len(stores) == 1 else concat(stores)).as_source()
+    else:
+        files = find_files(paths)
+        where = ", ".join(map(os.fspath, paths)) or "an empty list"
+        module = _module(format) if format else _detect(files, where)
+        accepted = inspect.signature(module.read).parameters
+        _check_options(module, options, accepted)
+        if not (files := _pick(module, files)):
+            raise NotFoundError(f"there are no {_name(module)} files in {where}")
+        if columns and "columns" in accepted:
+            options["columns"], columns = columns, None
+        source = module.read(files, **options)
+    return source.cast(columns) if columns else source
+
+
+def format_names() -> list[str]:
+    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(formats.__path__)]
+
+
+def _name(module: ModuleType) -> str:
+    return module.__name__.rpartition(".")[2].replace("_", "-")
+
+
+def _module(format: str) -> ModuleType:
+    name = format.lower().replace("_", "-")
+    if name not in format_names():
+        raise UsageError(f"{format!r} is not a format; the formats are {', '.join(format_names())}")
+    return import_module(f"{formats.__name__}.{name.replace('-', '_')}")
+
+
+def _is_data(file: InputFile) -> bool:
+    """Spark's `_SUCCESS` and a folder's notes are not rows."""
+    base = file.name.rpartition("/")[2].lower()
+    marker = base.startswith(("_success", "_metadata", "_common_metadata", "_committed_", "_started_"))
+    note = base.partition(".")[0] in ("readme", "license", "licence") and file.suffix in (
+        "",
+        ".md",
+        ".txt",
+        ".rst",
+    )
+    return not (file.listed and (marker or note or "_temporary/" in file.name))
+
+
+def _detect(files: list[InputFile], where: str) -> ModuleType:
+    suffixes = {file.suffix for file in files if _is_data(file)}
+    in_folder = any(file.listed for file in files)
+    if not in_folder and len(suffixes) == 1 and (name := min(suffixes)[1:]) in format_names():
+        return _module(name)  # Most files are named after their format, which saves importing the others.
+    modules = list(map(_module, format_names()))
+    for module in modules:
+        if hasattr(module, "claims") and module.claims(files):
+            return module
+    found = [module for module in modules if suffixes.intersection(getattr(module, "SUFFIXES", ()))]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise UsageError(
+            f"{where} has {' and '.join(map(_name, found))} files; say which with format= or --format"
+        )
+    if not files:
+        raise NotFoundError(f"there are no files in {where}")
+    raise UsageError(
+        f"cannot tell the format of {where}; give format= or --format: {', '.join(format_names())}"
+    )
+
+
+def _pick(module: ModuleType, files: list[InputFile]) -> list[InputFile]:
+    if hasattr(module, "pick"):
+        picked: list[InputFile] = module.pick(files)
+        return picked
+    files, suffixes = list(filter(_is_data, files)), getattr(module, "SUFFIXES", ())
+    if not any(file.suffix in suffixes for file in files):
+        return files
+    return [file for file in files if not file.listed or file.suffix in suffixes]
+
+
+def _check_options(
+    module: ModuleType, options: Mapping[str, Any], accepted: Mapping[str, inspect.Parameter]
+) -> None:
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+        return
+    if unknown := sorted(options.keys() - list(accepted)[1:]):
+        known = ", ".join(sorted({"columns", *list(accepted)[1:]}))
+        raise UsageError(f"the format {_name(module)} has no option {unknown[0]!r}; it has {known}")
