@@ -1,0 +1,101 @@
+"""Batches in the form that was asked for: framework, device, and a leading axis for simulated ranks."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline.batch.batch import Batch, register_with_jax
+from feedline.batch.frameworks import converter
+from feedline.errors import UsageError
+from feedline.extras import require
+
+
+def output_kind(output: str, device: Any, resident: bool) -> str:
+    """`output`, checked. NumPy has no devices, so a device implies its own framework."""
+    if output not in ("numpy", "torch", "jax", "arrow"):
+        raise UsageError(f"output must be 'numpy', 'torch', 'jax' or 'arrow', not {output!r}")
+    if device is not None and output == "arrow":
+        raise UsageError("device= needs output='torch' or output='jax'")
+    if device is not None and output == "numpy":
+        output = "jax" if type(device).__module__.startswith("jax") else "torch"
+    if resident and (device is None or output != "torch"):
+        raise UsageError("resident=True needs a PyTorch device=")
+    if output in ("torch", "jax"):
+        require(output, output)
+    return output
+
+
+class Output:
+    """Make it on the training thread, whose current CUDA device it takes."""
+
+    def __init__(self, kind: str, device: Any, simulated_ranks: int | None, resident: bool) -> None:
+        self.kind, self.device, self._ranks = kind, device, simulated_ranks
+        self._convert = converter(kind) if kind in ("torch", "jax") else None
+        self._stream: Any = None
+        if kind == "jax":
+            register_with_jax()
+        if kind == "torch" and device is not None:
+            self._torch = require("torch", "torch")
+            self.device = _torch_device(self._torch, device)
+            # Resident rows are gathered on the training stream, and leave nothing to overlap.
+            if self.device.type == "cuda" and not resident:
+                self._stream = self._torch.cuda.Stream(self.device)
+
+    def convert(self, batches: list[Any]) -> tuple[list[Any], Any]:
+        """The batches, and on CUDA the event that marks the end of their copy. Any thread may call it."""
+        if self.kind == "arrow":
+            return batches, None
+        if self._ranks:
+            for batch in batches:
+                split_by_rank(batch, self._ranks)
+        if convert := self._convert:
+            for batch in batches:
+                for name, value in batch.items():
+                    if isinstance(value, np.ndarray):
+                        batch[name] = convert(name, value)
+        if self._stream is not None:
+            with self._torch.cuda.device(self.device), self._torch.cuda.stream(self._stream):
+                return [batch.with_arrays(self._upload) for batch in batches], self._stream.record_event()
+        return batches if self.device is None else [batch.to(self.device) for batch in batches], None
+
+    def _upload(self, name: str, tensor: Any) -> Any:
+        # PyTorch's allocator holds on to a pinned block until the copy from it is over.
+        return (tensor.pin_memory() if tensor.is_cpu else tensor).to(self.device, non_blocking=True)
+
+    def hand_over(self, batches: list[Any], ready: Any) -> None:
+        """Make the training thread's stream wait for the copy, without holding up the thread itself."""
+        if ready is None:
+            return
+        stream = self._torch.cuda.current_stream(self.device)
+        stream.wait_event(ready)
+        for batch in batches:
+            for value in batch.values():
+                if isinstance(value, self._torch.Tensor):
+                    value.record_stream(stream)  # Or the side stream could reuse its memory in mid-step.
+
+
+def _torch_device(torch: Any, name: Any) -> Any:
+    try:
+        device = torch.device(name)
+    except (RuntimeError, TypeError) as error:
+        raise UsageError(f"device={name!r} cannot be used: {error}") from None
+    if device.type != "cuda":
+        return device
+    if not torch.cuda.is_available():
+        raise UsageError(f"device={name!r} cannot be used: PyTorch finds no CUDA device")
+    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
+
+
+def split_by_rank(batch: Batch, ranks: int) -> None:
+    """Turn `[ranks * rows, ...]` into `[ranks, rows, ...]`."""
+
+    def split(values: Any) -> Any:
+        each = len(values) // ranks
+        if isinstance(values, list):
+            return [values[rank * each : (rank + 1) * each] for rank in range(ranks)]
+        return values.reshape(ranks, each, *values.shape[1:])
+
+    batch.update({name: split(values) for name, values in batch.items()})
+    batch._rows = split(batch._rows)
+    if batch._lengths:
+        batch._lengths = {name: split(lengths) for name, lengths in batch._lengths.items()}
