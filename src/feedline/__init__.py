@@ -37,7 +37,38 @@ _HOMES = {
 _PACKAGES = ("errors", "grammar", "image", "order", "series", "text")
 __all__ = [*_HOMES, *_PACKAGES]
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:  # What editors complete. A test keeps it equal to the table above.
+    from feedline import errors as errors
+    from feedline import grammar as grammar
+    from feedline import image as image
+    from feedline import order as order
+    from feedline import series as series
+    from feedline import text as text
+    from feedline.batch.batch import Batch as Batch
+    from feedline.batch.collate import collate as collate
+    from feedline.dataset.base import Dataset as Dataset
+    from feedline.dataset.combine import concat as concat
+    from feedline.dataset.combine import hstack as hstack
+    from feedline.dataset.mix import mix as mix
+    from feedline.dataset.stored import open as open
+    from feedline.dataset.streamed import stream as stream
+    from feedline.errors import CorruptStoreError as CorruptStoreError
+    from feedline.errors import FeedlineError as FeedlineError
+    from feedline.errors import RecordError as RecordError
+    from feedline.exporters.export import export as export
+    from feedline.loader.gradients import per_example_gradients as per_example_gradients
+    from feedline.loader.loader import Loader as Loader
+    from feedline.pairing.pair import pair as pair
+    from feedline.readers.base64 import Base64 as Base64
+    from feedline.readers.read import read as read
+    from feedline.settings import limits as limits
+    from feedline.source.base import Source as Source
+    from feedline.spark.dataframe import to_spark as to_spark
+    from feedline.spark.source import from_spark as from_spark
+    from feedline.store.cache import Cache as Cache
+    from feedline.vocabularies import vocabulary as vocabulary
+    from feedline.write.write import write as write
+else:
     import sys
     from types import ModuleType
 

@@ -1,6 +1,7 @@
 """Text for a terminal."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 def printable(text: str) -> str:
@@ -25,3 +26,12 @@ def print_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells)]
     for row in cells:
         print(" ", "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def brief(value: Any) -> str:
+    """A value on one line."""
+    if getattr(value, "ndim", 0):
+        first = ", ".join(map(str, value.flat[:6])) + (", ..." if value.size > 6 else "")
+        return f"{value.dtype}{list(value.shape)}  {first}"
+    text = "null" if value is None else repr(value[:100]) if isinstance(value, str | bytes) else str(value)
+    return text if len(text) <= 90 else text[:87] + "..."

@@ -32,8 +32,8 @@ def as_source(data: Any) -> Source:
         return source
     if isinstance(data, Mapping):
         data = _from_columns(data)
-    elif hasattr(data, "iloc"):  # pandas; as a stream it would be converted just the same, and then spooled.
-        data = pa.table(data)
+    elif hasattr(data, "iloc"):  # pandas. An index without a name only numbers the rows.
+        data = pa.Table.from_pandas(data, preserve_index=any(name is not None for name in data.index.names))
     if isinstance(data, pa.Table | pa.RecordBatch):
         batches = data.to_batches() if isinstance(data, pa.Table) else [data]
         return _gather(batches, data.schema, spill=False)

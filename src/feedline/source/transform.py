@@ -132,7 +132,7 @@ class LazyBatch(Batch):
         return super().__iter__()
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return Mapping.get(self, name, default)
 
     def setdefault(self, name: str, default: Any = None) -> Any:
         if name not in self:

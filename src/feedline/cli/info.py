@@ -1,0 +1,40 @@
+"""Describe a store: its rows, columns, shards and rejects."""
+
+import argparse
+import json
+
+import feedline as fl
+from feedline.cli._terminal import count_text, print_table, printable, size_text
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("store", metavar="STORE")
+    parser.add_argument("--json", action="store_true", help="print JSON, with every rejected record")
+
+
+def run(args: argparse.Namespace) -> None:
+    from feedline.batch.types import type_name
+
+    dataset = fl.open(args.store)
+    manifest, columns = dataset.manifest, {field.name: type_name(field.type) for field in dataset.schema}
+    inputs = [path for write in manifest.writes for path in write["inputs"]]
+    if args.json:
+        facts = {
+            "rows": len(dataset),
+            "bytes": manifest.bytes,
+            "shards": len(manifest.shards),
+            "columns": columns,
+        }
+        print(json.dumps({**facts, "inputs": inputs, "rejects": dataset.rejects}, indent=2))
+        return
+    sizes = f"{count_text(len(dataset), 'row')}, {size_text(manifest.bytes)} in {count_text(len(manifest.shards), 'shard')}"
+    print(f"{printable(args.store)}: {sizes}")
+    print_table(list(columns.items()))
+    if inputs:
+        others = sum(write["input_count"] for write in manifest.writes) - 1
+        print(
+            f"made from {printable(inputs[0])}"
+            + (f" and {count_text(others, 'other file')}" if others else "")
+        )
+    if rejected := sum(entry.rows for entry in manifest.rejects):
+        print(f"skipped {count_text(rejected, 'bad record')}; --json lists them")
