@@ -89,4 +89,7 @@ else:
         def __dir__(self) -> list[str]:
             return sorted(__all__)
 
+        def __reduce__(self) -> tuple[Any, ...]:  # For functions that use `fl` and go to other processes.
+            return import_module, (__name__,)
+
     sys.modules[__name__].__class__ = _Root

@@ -27,8 +27,8 @@ def run(args: argparse.Namespace) -> None:
         }
         print(json.dumps({**facts, "inputs": inputs, "rejects": dataset.rejects}, indent=2))
         return
-    sizes = f"{count_text(len(dataset), 'row')}, {size_text(manifest.bytes)} in {count_text(len(manifest.shards), 'shard')}"
-    print(f"{printable(args.store)}: {sizes}")
+    rows, shards = count_text(len(dataset), "row"), count_text(len(manifest.shards), "shard")
+    print(f"{printable(args.store)}: {rows}, {size_text(manifest.bytes)} in {shards}")
     print_table(list(columns.items()))
     if inputs:
         others = sum(write["input_count"] for write in manifest.writes) - 1

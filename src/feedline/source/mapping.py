@@ -1,14 +1,13 @@
 """The steps that call a function: `map` and `filter`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import is_numeric
+from feedline.batch.arrays import Rows, is_numeric
 from feedline.batch.chunk import Chunk, Request
 from feedline.batch.columns import Column, check_lengths, join_arrays, to_arrow
 from feedline.batch.frameworks import as_numpy, framework_of
@@ -98,38 +97,33 @@ class Map(Step):
         made = []
         for index, start in enumerate(request.bounds[:-1]):
             batch = LazyBatch(chunk, request, index)
-            with self._blaming(batch.rows, start):
+            try:
                 made.append(self._from_batch(self.function(batch), batch, chunk))
+            except BadRows as bad:
+                raise bad.moved(range(start, len(request.rows))) from None
+            except Exception as error:
+                self._blame(error, batch.rows)
         return made
 
     def _call_on_rows(self, chunk: Chunk, request: Request) -> list[Any]:
-        results: list[Any] = []
-        reasons, column, rows = {}, None, chunk.row_dicts(dict)
-        try:
-            for index, row in enumerate(rows):
-                try:
-                    results.append(self.function(row))
-                except RecordError as error:
-                    reasons[index], column = error.reason, error.column
-        except Exception:
-            with self._blaming(request.rows[index : index + 1], index):
-                raise
+        results, reasons, column = [], {}, None
+        for index, row in enumerate(chunk.row_dicts(dict)):
+            try:
+                results.append(self.function(row))
+            except RecordError as error:
+                reasons[index], column = error.reason, error.column
+            except Exception as error:
+                self._blame(error, request.rows[index : index + 1])
         if reasons:
             raise BadRows(reasons, column)
         return results
 
-    @contextmanager
-    def _blaming(self, rows: Any, start: int) -> Iterator[None]:
-        try:
-            yield
-        except BadRows as bad:
-            raise bad.moved(range(start, start + len(rows))) from None
-        except Exception as error:
-            note = f"in {self.name}, on rows {np.array2string(rows, separator=', ', threshold=256)}"
-            if isinstance(error, StopIteration):  # It would pass for the end of an epoch.
-                raise TransformError(f"StopIteration {note}") from error
-            error.add_note(note)
-            raise
+    def _blame(self, error: Exception, rows: Rows) -> NoReturn:
+        note = f"in {self.name}, on rows {np.array2string(rows, separator=', ', threshold=256)}"
+        if isinstance(error, StopIteration):  # It would pass for the end of an epoch.
+            raise TransformError(f"StopIteration {note}") from error
+        error.add_note(note)
+        raise error
 
     def _from_batch(self, result: Any, batch: LazyBatch, chunk: Chunk) -> dict[str, Column]:
         if isinstance(result, pa.RecordBatch | pa.Table):
