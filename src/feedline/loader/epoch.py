@@ -111,7 +111,7 @@ class Epoch:
         return cut
 
     def _read_ahead(self, planned: int, cut: Cut) -> None:
-        """Name rows long before they are fetched. The lead grows with the epoch, so a peek downloads little."""
+        """Name rows well before their fetch. The lead starts at nothing, so a peek downloads little."""
         step_bytes = (self._fetcher.row_bytes + 8) * len(cut.rows) / (len(cut.bounds) - 1)
         lead = min(4 * (planned - 1), int(_READ_AHEAD_BYTES / step_bytes) + 1)
         if steps := self._steps[self._hinted : planned + lead]:
@@ -119,7 +119,7 @@ class Epoch:
             self._hinted += len(steps)
 
     def _up_to_failure(self, cut: Cut, error: Exception) -> Iterator[Fetched]:
-        """Deliver the batches before the one that fails, so that what is delivered never depends on timing."""
+        """Deliver the batches before the one that fails, so that timing never decides what arrives."""
         # Storage has made its own attempts already, and more would only delay the error.
         if len(cut.bounds) > 2 and not isinstance(error, StorageError):
             for start, stop in pairwise(cut.bounds):

@@ -39,7 +39,7 @@ class Fetcher:
         self._resident = resident
         self.dataset, self.output, self.epoch, self._seed_key = dataset, output, epoch, seed_key
         self.row_bytes = dataset.nbytes / max(1, len(dataset))
-        # Waiting for the GIL or the network is no reason for smaller fetches, but a user's function may wait too.
+        # Waiting for the GIL or the network is no reason to fetch less. A user's function that waits is.
         self._clock = time.perf_counter if dataset.calls_python else time.thread_time
 
     def fetch(self, cut: Cut) -> Fetched:

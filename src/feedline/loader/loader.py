@@ -122,6 +122,8 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Make the next `for` this epoch. A state just loaded from within that epoch keeps its position."""
         epoch = whole(epoch, "epoch", 0)
+        if workers.worker_info():
+            self._passes = None  # The caller counts the epochs itself.
         upcoming = self._upcoming()
         self._start_at(upcoming if upcoming.epoch == epoch else Cursor(epoch))
 

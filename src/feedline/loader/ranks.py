@@ -79,6 +79,6 @@ def find_place(rank: Any, world_size: int | None, inherited: Place | None = None
         return _checked(rank, found.world_size)
     if world_size not in (None, found.world_size):
         raise UsageError(
-            f"world_size={world_size} needs rank= too, as this process is one of {found.world_size} by its launcher"
+            f"world_size={world_size} needs rank= too, as the launcher's world size is {found.world_size}"
         )
     return found

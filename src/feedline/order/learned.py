@@ -20,7 +20,7 @@ from feedline.order.partitioned import Partitioned
 
 
 class _Learned(Partitioned):
-    """Gives each microbatch a sign. The next epoch has the positive ones in order, then the negative reversed."""
+    """Signs each microbatch. The next epoch has the positive in order, then the negative reversed."""
 
     learns = True
     _coordinated = False
@@ -123,7 +123,8 @@ class _Learned(Partitioned):
         if self._progress and self._progress.steps - self._observed_steps > allowed:
             raise UsageError(
                 f"gradients are missing: {type(self).__name__} has observed {self._observed_steps} of the "
-                f"{self._progress.steps} batches of epoch {self._epoch}; call order.observe(gradients) after each"
+                f"{self._progress.steps} batches of epoch {self._epoch}; "
+                "call order.observe(gradients) after each"
             )
 
     def _reorder(self) -> None:
