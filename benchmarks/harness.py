@@ -136,7 +136,8 @@ def import_mosaic():
             "torchvision.transforms.functional",
         ),
         *("transformers", "transformers.models", "transformers.models.auto"),
-        "transformers.models.auto.tokenization_auto",
+        *("transformers.models.auto.tokenization_auto", "transformers.feature_extraction_utils"),
+        "transformers.tokenization_utils_base",
     ):
         sys.modules.setdefault(name, MagicMock(VisionDataset=object))
     try:

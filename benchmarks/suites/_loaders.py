@@ -5,6 +5,7 @@ arrays, lists of arrays (ragged, and padded in batches) or lists of text.
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -58,7 +59,7 @@ def converter(columns):
             return flat.reshape(-1, *values.shape[1:])
         items, offsets = flat.reshape(-1, *values[0].shape[1:]), column.offsets.to_numpy()
         edges = ((offsets - offsets[0]) // max(1, items[:1].size)).tolist()
-        return pad([items[start:stop] for start, stop in zip(edges, edges[1:])], items.shape[1:])
+        return pad([items[start:stop] for start, stop in pairwise(edges)], items.shape[1:])
 
     return lambda data: {name: convert(values, data.column(name)) for name, values in columns.items()}
 
