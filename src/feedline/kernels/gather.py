@@ -28,6 +28,7 @@ FILE_WORDS = 4
 
 DONE, UNMAPPED = -1, -2
 _AHEAD = 12
+_STREAM_BYTES = 32 << 10
 
 
 @helper
@@ -57,6 +58,17 @@ def _copy_short(to: int, source: int, size: int) -> None:
         copy(to, source, size)
 
 
+@helper
+def _copy_long(to: int, source: int, size: int, following: int) -> None:
+    """The hardware cannot foresee the jump to another row, so its lines are asked for during this copy."""
+    at = 0
+    while at + 64 < size:
+        prefetch(following + at)
+        copy(to + at, source + at, 64)
+        at += 64
+    copy(to + size - 64, source + size - 64, 64)
+
+
 @kernel
 def resolve(
     rows: Words, starts: int, shards: int, count: int, ops: Words, places: Words, runs: Words, totals: Words
@@ -80,13 +92,13 @@ def resolve(
     for j in range(len(ops)):
         kind, slot, width = ops[j, KIND], 8 * (FILE_WORDS + ops[j, SLOT]), ops[j, WIDTH]
         if kind == DIRECT:
-            out = ops[j, OUT]
+            out, reach = ops[j, OUT], 2 + 2048 // (width + 64)
             for i in range(n):
-                if i + _AHEAD < n:
-                    later = places[0, i + _AHEAD]
-                    soon = load64(later + BASE) + load64(later + slot) + places[1, i + _AHEAD] * width
-                    prefetch(soon)
-                    prefetch(soon + (width - 1 if width < 128 else 64))
+                ahead = i + reach if i + reach < n else i
+                later = places[0, ahead]
+                soon = load64(later + BASE) + load64(later + slot) + places[1, ahead] * width
+                prefetch(soon)
+                prefetch(soon + width - 1)
                 file = places[0, i]
                 start, flags = load64(file + slot) + places[1, i] * width, load64(file + FLAGS)
                 known = 0 < width <= BLOCK_BYTES and 0 <= start <= load64(file + SIZE) - width
@@ -96,7 +108,10 @@ def resolve(
                     & load8(flags + (start + width - 1 >> BLOCK_BITS))
                 ) and (width and verify_range(file, start, width) >= 0):
                     return i
-                _copy_short(out + i * width, load64(file + BASE) + start, width)
+                if 256 < width < _STREAM_BYTES:
+                    _copy_long(out + i * width, load64(file + BASE) + start, width, soon)
+                else:
+                    _copy_short(out + i * width, load64(file + BASE) + start, width)
             continue
 
         parent, scale, run, total = ops[j, PARENT], ops[j, SCALE], ops[j, RUN], 0

@@ -1,5 +1,6 @@
 """Record batches to shards."""
 
+import math
 import os
 import uuid
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from feedline.batch.retype import conform
+from feedline.store.aligned import AlignedFile
 from feedline.store.manifest import Entry
 from feedline.store.sidecar import Sidecar
 
@@ -41,7 +43,7 @@ class ShardWriter:
         """The buffers that some shard has."""
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = self._shard_filled = 0
-        self._open: tuple[str, pa.NativeFile, pa.RecordBatchFileWriter] | None = None
+        self._open: tuple[str, AlignedFile, pa.RecordBatchFileWriter] | None = None
 
     def __enter__(self) -> "ShardWriter":
         return self
@@ -59,9 +61,10 @@ class ShardWriter:
     def write(self, data: pa.RecordBatch) -> None:
         data = conform(data, self.plain)
         row_bytes, start = max(data.nbytes, 1) / max(len(data), 1), 0
+        even = math.ceil(len(data) / math.ceil(row_bytes * len(data) / SEGMENT_BYTES or 1))
         while start < len(data):
             room = min(SEGMENT_BYTES, self.shard_bytes - self._shard_filled) - self._pending_bytes
-            count = max(1, int(room / row_bytes))
+            count = max(1, min(even, int(room / row_bytes) + (room == SEGMENT_BYTES)))
             part = data.slice(start, count)
             if len(part) < len(data):  # Rows differ in size, so measure the part.
                 while (size := part.nbytes) > 1.5 * room and len(part) > 1:
@@ -83,7 +86,7 @@ class ShardWriter:
             return
         if self._open is None:
             path = temporary_name(self.folder)
-            file = pa.OSFile(path, "wb")
+            file = AlignedFile(path)
             self._open = (
                 path,
                 file,
@@ -99,6 +102,7 @@ class ShardWriter:
             return
         path, file, writer = self._open
         writer.close()
+        file.flush()
         with pa.memory_map(path) as mapped:
             size = mapped.size()
             sidecar = Sidecar.of(mapped.read_buffer())
