@@ -1,9 +1,10 @@
 """Source: rows not yet stored."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,16 @@ from feedline.batch.types import plain_type, type_name
 from feedline.errors import BadRows, TransformError
 from feedline.source.mapping import KEEP
 from feedline.source.methods import Methods
-from feedline.source.partition import Block, Locate, Partition, Plan, Reject, WrongGuess, raise_error
+from feedline.source.partition import (
+    Block,
+    Deferred,
+    Locate,
+    Partition,
+    Plan,
+    Reject,
+    WrongGuess,
+    raise_error,
+)
 from feedline.source.run import engine_of, read_blocks, run_plan
 from feedline.source.steps import Step
 
@@ -93,15 +103,24 @@ class _Stepped(Source):
         recipe = (
             None if below.recipe is None or self.step.recipe is None else [*below.recipe, self.step.recipe]
         )
-        partitions = [_SteppedPartition(each, self.step, schema, guessed) for each in below.partitions]
-        return replace(below, schema=schema, partitions=partitions, recipe=recipe)
+        partitions = Deferred(
+            lambda: [_SteppedPartition(each, self.step, schema, guessed) for each in below.partitions]
+        )
+        return replace(
+            below, schema=schema, partitions=partitions if below.engine else list(partitions), recipe=recipe
+        )
 
     def _observe(self, below: Plan, exact: bool) -> pa.Schema:
         """The schema that a user's function gives: on its first rows, or if `exact` on all."""
         probes = [_SteppedPartition(each, self.step, None, False) for each in below.partitions]
-        if exact or below.engine:
-            results = engine_of(below).run(observe_all if exact else _observe_first, dict(enumerate(probes)))
-            seen = [schema for _, schemas in results for schema in schemas]
+
+        def observed(job: Callable[[int, Partition], list[pa.Schema]], some: Sequence[Partition]) -> Any:
+            return [each for _, found in engine_of(below).run(job, dict(enumerate(some))) for each in found]
+
+        if exact:
+            seen = observed(observe_all, probes)
+        elif below.engine:
+            seen = observed(_observe_first, probes[:1]) or observed(_observe_first, probes[1:])
         else:
             seen = next(filter(None, (_observe_first(0, probe) for probe in probes)), [])
         return widest(seen) if seen else below.schema
@@ -159,7 +178,7 @@ class _SteppedPartition(Partition):
     guessed: bool
 
     def __post_init__(self) -> None:
-        self.size = self.inner.size
+        self.size, self.slot = self.inner.size, self.inner.slot
 
     def fingerprint(self) -> str | None:
         return self.inner.fingerprint()

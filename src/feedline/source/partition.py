@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
@@ -44,6 +45,8 @@ class Partition(ABC):
 
     size: int
     """About how many bytes it holds: for grouping small partitions, and for progress."""
+    slot: int | None = None
+    """Which partition of the Plan's engine it draws on, if any. A wrapper passes it on, and a task has one."""
 
     @abstractmethod
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
@@ -52,6 +55,22 @@ class Partition(ABC):
     def fingerprint(self) -> str | None:
         """A digest of the content that it reads, or None if unknown. Equal digests allow reuse."""
         return None
+
+
+class Deferred(Sequence[Partition]):
+    """Partitions that are listed on first use: to count those of a DataFrame, Spark runs its shuffles."""
+
+    def __init__(self, make: Callable[[], Sequence[Partition]]) -> None:
+        self._made = cache(make)
+
+    def __len__(self) -> int:
+        return len(self._made())
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._made()[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
 
 
 class Engine(Protocol):
@@ -74,6 +93,8 @@ class Plan:
     files: Sequence[InputFile] = field(default_factory=tuple)
     engine: Engine | None = None
     """Where the partitions must run, if not here."""
+    fingerprint: str | None = None
+    """Stands for all the content, in place of the partitions' own fingerprints."""
 
 
 class WrongGuess(Exception):

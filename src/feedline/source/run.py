@@ -90,6 +90,27 @@ def rejecter(on_error: str, rejects: list[dict[str, Any]]) -> Reject:
     return raise_error if on_error == "raise" else lambda error: rejects.append(error.as_reject())
 
 
+def read_through(
+    engine: Engine, partition: Partition, reject: Reject, columns: Sequence[str] | None = None
+) -> Iterator[Block]:
+    """A partition's blocks, made by `engine` and brought here together."""
+    [(_, outcomes)] = engine.run(partial(_outcomes, reject is raise_error, columns), {0: partition})
+    for outcome in outcomes:
+        if isinstance(outcome, Block):
+            yield outcome
+        else:
+            reject(outcome)
+
+
+def _outcomes(
+    strict: bool, columns: Sequence[str] | None, _: int, partition: Partition
+) -> list[Block | RecordError]:
+    outcomes: list[Block | RecordError] = []
+    for block in partition.read(raise_error if strict else outcomes.append, columns):
+        outcomes.append(block)
+    return outcomes
+
+
 def read_blocks(
     plan: Plan,
     reject: Reject,
@@ -108,7 +129,8 @@ def read_blocks(
         errors: list[RecordError] = []
         note = reject if reject is raise_error else errors.append
         try:
-            for block in partition.read(note, columns):
+            read = partial(read_through, plan.engine, partition) if plan.engine else partition.read
+            for block in read(note, columns):
                 result = work(block, note)
                 queue.put((errors.copy(), result))
                 errors.clear()
@@ -155,6 +177,7 @@ class Run(Partition):
 
     def __init__(self, parts: Sequence[Partition]) -> None:
         self.parts, self.size = parts, sum(part.size for part in parts)
+        self.slot = parts[0].slot if parts else None
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
         for part in self.parts:
@@ -176,7 +199,7 @@ def group(partitions: Sequence[Partition], size: int) -> dict[int, Partition]:
     runs: list[list[Partition]] = []
     total = 0
     for partition in partitions:
-        if not runs or total + partition.size > size:
+        if not runs or partition.slot is not None or total + partition.size > size:
             runs.append([])
             total = 0
         runs[-1].append(partition)
