@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from feedline.kernels.checksum import BASE, BLOCK_BITS, BLOCK_BYTES, FLAGS, SIZE, verify_range
 from feedline.kernels.compile import helper, kernel
-from feedline.kernels.memory import copy, load8, load64, prefetch, store8, store64, zero
+from feedline.kernels.memory import choose, copy, load8, load64, prefetch, store8, store64, zero
 
 Words = NDArray[np.int64]
 
@@ -37,7 +37,7 @@ def _search(starts: int, count: int, row: int) -> int:
     found = count - count
     while count > 1:
         half = count >> 1
-        found += half * (load64(starts + 8 * (found + half)) <= row)
+        found = choose(load64(starts + 8 * (found + half)) <= row, found + half, found)
         count -= half
     return found
 
@@ -79,8 +79,10 @@ def resolve(
     `runs[run, 0]` gets each row's address (in bits for BITS, 0 if all are set), and `runs[run, 1]` its items.
     """
     n = len(rows)
+    for i in range(n):  # Short loops let the processor overlap the searches of many rows.
+        places[0, i] = _search(starts, count, rows[i])
     for i in range(n):
-        shard = _search(starts, count, rows[i])
+        shard = places[0, i]
         described = load64(shards + 8 * shard)
         if described == 0:
             return UNMAPPED

@@ -58,6 +58,18 @@ def zero(_: Any, to: Any, size: Any) -> Any:
 
 
 @intrinsic
+def choose(_: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A choice between two integers that stays a conditional move, because a branch would be mispredicted."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        chosen = builder.select(*args)
+        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return chosen
+
+    return types.int64(types.boolean, types.int64, types.int64), build
+
+
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """Start bringing an address into the cache. It never faults, whatever the address."""
 

@@ -1,5 +1,7 @@
 """Shards in memory, mapped when first needed and described for the gather kernel."""
 
+import ctypes
+import mmap
 import weakref
 from collections.abc import Callable, Iterable
 
@@ -10,11 +12,14 @@ from feedline.batch.arrays import Rows
 from feedline.errors import CorruptStoreError
 from feedline.kernels.checksum import BLOCK_BYTES, hash_blocks
 from feedline.kernels.gather import FILE_WORDS
+from feedline.store.aligned import HUGE_PAGE
 from feedline.store.manifest import Entry
 from feedline.store.sidecar import Sidecar
 
 MOST_MAPPED = 24_000
 """Shards mapped by one process. Linux allows about 65,000 maps, and fetches in flight keep theirs."""
+
+_libc = ctypes.CDLL(None)
 
 
 class MappedShard:
@@ -24,6 +29,8 @@ class MappedShard:
 
     def __init__(self, name: str, data: pa.Buffer, sidecar: Sidecar, verify: bool = True) -> None:
         self.name, self.data, self.sidecar = name, data, sidecar
+        if data.size >= HUGE_PAGE:
+            _prefer_huge_pages(data)
         self._flags = np.full(len(sidecar.sums), not verify)
         count, stride = len(sidecar.rows), FILE_WORDS + sidecar.buffers.shape[1]
         self._words = words = np.zeros(1 + count * (2 + stride), np.int64)
@@ -62,6 +69,12 @@ class MappedShard:
         hash_blocks(self.data.address, self.data.size, sums.ctypes.data)
         damaged: list[int] = np.flatnonzero(sums != self.sidecar.sums).tolist()
         return damaged
+
+
+def _prefer_huge_pages(data: pa.Buffer) -> None:
+    """Have Linux read a cold file in huge pages: fewer, larger reads, and far fewer misses in the TLB."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        _libc.madvise(ctypes.c_void_p(data.address), ctypes.c_size_t(data.size), mmap.MADV_HUGEPAGE)
 
 
 class Mapped:
