@@ -33,7 +33,12 @@ def thread_count() -> int:
             raise UsageError(f"FEEDLINE_THREADS must be a positive whole number, not {asked!r}")
         return int(asked)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1)))
+    return max(1, cores // local_ranks())
+
+
+def local_ranks() -> int:
+    """How many training processes share this machine."""
+    return max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
 
 
 def parse_size(size: int | str, option: str) -> int:
