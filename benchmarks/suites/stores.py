@@ -220,7 +220,7 @@ def larger_than_the_page_cache(folder):
                 lambda: (convert(theirs[r.tolist()]) for r in shuffled(rows, 64)), length, 4, 1
             )
         }
-        del theirs
+        theirs = None  # Its mapped pages could not be evicted.
         for label, order in (("default order", None), ("`window='1GB'`", "1GB")):
             evict(folder)
             loader = fl.Loader(fl.open(folder / "store"), 64, order=fl.order.Shuffled(0, order))
