@@ -1,0 +1,1 @@
+"""A Source to files for other tools. Each module in `formats` writes one format."""

@@ -4,13 +4,13 @@ Whatever the moment of a crash, the manifest is the old one or the new one, and 
 """
 
 import contextlib
-import fcntl
 import os
 import shutil
 
 from feedline.errors import DestinationError
 from feedline.store import manifest as manifests
 from feedline.store.local import UNFINISHED, is_store
+from feedline.store.lock import take_lock
 from feedline.store.manifest import FILE_STEM, Manifest
 from feedline.store.writer import sync_folder, write_whole
 
@@ -27,20 +27,7 @@ class Staging:
     def __enter__(self) -> "Staging":
         self._check_is_ours()
         self._made = [folder for folder in _ancestry(self.path) if not os.path.exists(folder)]
-        lock = os.path.join(self.work, _LOCK)
-        while True:
-            os.makedirs(self.work, exist_ok=True)
-            with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as undo:
-                self._lock = os.open(lock, os.O_RDWR | os.O_CREAT, 0o666)
-                undo.callback(os.close, self._lock)
-                try:
-                    fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise DestinationError(f"another process is writing {self.path}") from None
-                # The last writer may have removed this file between our opening and our locking it.
-                if os.path.samestat(os.fstat(self._lock), os.stat(lock)):
-                    undo.pop_all()
-                    break
+        self._lock = take_lock(os.path.join(self.work, _LOCK), self.path)
         self._take_back()
         return self
 

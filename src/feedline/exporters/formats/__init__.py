@@ -1,0 +1,1 @@
+"""One module per format, named after it. `feedline.exporters.export` says what a module defines."""

@@ -1,0 +1,83 @@
+"""A row per image: its name, its encoded bytes, and the number of its class folder."""
+
+import os
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.batch.arrays import from_numpy
+from feedline.batch.labels import with_classes
+from feedline.errors import UsageError
+from feedline.readers.whole_files import partitions_of
+from feedline.source.base import Planned, Source
+from feedline.source.files import InputFile
+from feedline.source.partition import Plan
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif")
+_SPLIT = re.compile(r"(.*[-_ ])?(train|test|val|valid|validation|dev|eval)(ing|_?set)?([-_ ]?\d+)?", re.I)
+
+
+def claims(files: list[InputFile]) -> bool:
+    """A folder of images often holds a few notes or tables too."""
+    return 10 * sum(file.name.lower().endswith(SUFFIXES) for file in files) > 9 * len(files)
+
+
+def pick(files: list[InputFile]) -> list[InputFile]:
+    return [file for file in files if not file.listed or file.name.lower().endswith(SUFFIXES)]
+
+
+def read(files: list[InputFile], classes: Sequence[str] | None = None) -> Source:
+    """`classes` fixes the numbering. By default it is that of the sorted class folders of every split."""
+    schema = pa.schema([("filename", pa.large_string()), ("image", pa.large_binary())])
+    folders = [file.location.rpartition("/")[0] for file in files]
+    homes = _class_folders(set(folders))
+    if not homes and classes is None:
+        return Planned(Plan(schema, partitions_of(files, schema), ["images"], files))
+    homes = homes or {folder: folder for folder in folders}
+    names = _class_names(set(homes.values())) if classes is None else list(classes)
+    numbers = {name: number for number, name in enumerate(names)}
+    if len(numbers) < len(names) or isinstance(classes, str):
+        raise UsageError(f"classes must be a list of different names, not {classes!r}")
+    if unknown := sorted(home for home in homes.values() if os.path.basename(home) not in numbers):
+        raise UsageError(f"classes has no {os.path.basename(unknown[0])!r}, the class of {unknown[0]}")
+    by_folder = {folder: numbers[os.path.basename(home)] for folder, home in homes.items()}
+    labels = np.array([by_folder.get(folder, -1) for folder in folders], np.int64)
+    column = from_numpy(labels) if labels.min() >= 0 else pa.array(labels, mask=labels < 0)
+    schema = schema.append(with_classes(pa.field("label", pa.int64()), names))
+    return Planned(Plan(schema, partitions_of(files, schema, column), ["images"], files))
+
+
+def _is_split(folder: str) -> bool:
+    return bool(_SPLIT.fullmatch(os.path.basename(folder)))
+
+
+def _class_folders(folders: set[str]) -> dict[str, str]:
+    """The class folder of each folder that lies in one: the first level that varies and is not a split."""
+    parts = {folder: folder.split("/") for folder in folders}
+    if len(folders) == 1:  # A lone folder is a class only where it lies in a split.
+        return {folder: folder for folder in folders if _is_split(os.path.dirname(folder))}
+    depth = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*parts.values())))
+    # Only a whole level can be splits: beside "car", "train" is a class.
+    while (level := {each[depth] for each in parts.values() if len(each) > depth}) and all(
+        map(_is_split, level)
+    ):
+        depth += 1
+    return {folder: "/".join(each[: depth + 1]) for folder, each in parts.items() if len(each) > depth}
+
+
+def _class_names(homes: set[str]) -> list[str]:
+    """With those of the splits beside them, so that a class that one split lacks shifts no number."""
+    splits = {parent for parent in map(os.path.dirname, homes) if _is_split(parent)}
+    beside = [each for root in set(map(os.path.dirname, splits)) for each in _subfolders(root)]
+    others = [home for split in filter(_is_split, beside) for home in _subfolders(split)]
+    return sorted({os.path.basename(home) for home in [*homes, *others]})
+
+
+def _subfolders(folder: str) -> list[str]:
+    if not os.path.isdir(folder):
+        return []
+    with os.scandir(folder) as entries:
+        return [each.path for each in entries if each.is_dir() and not each.name.startswith((".", "__"))]
