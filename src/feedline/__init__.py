@@ -18,6 +18,7 @@ _HOMES = {
     "Loader": "loader.loader",
     "RecordError": "errors",
     "Source": "source.base",
+    "Vocabulary": "vocabularies",
     "collate": "batch.collate",
     "concat": "dataset.combine",
     "export": "exporters.export",

@@ -5,6 +5,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from importlib import import_module
 from itertools import pairwise
 from typing import Any, SupportsIndex, overload
 
@@ -211,6 +212,10 @@ class Dataset(Methods["Dataset"]):
     def __repr__(self) -> str:
         columns = ", ".join(f"{field.name}: {type_name(field.type)}" for field in self.schema)
         return f"Dataset({len(self):,} rows; {columns})"
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        return str(import_module("feedline.report").fragment(self))
 
 
 def identity_of(*facts: Any) -> str:

@@ -1,0 +1,100 @@
+"""Loops over decoded images, `[rows, channels, height, width]`."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import float32, int64, types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from feedline.kernels.compile import helper, kernel
+from feedline.kernels.memory import copy, zero
+
+Bytes, Words = NDArray[np.uint8], NDArray[np.int64]
+_RUN = 32
+
+
+@kernel
+def normalize_into(pixels: Bytes, mean: NDArray[np.float32], std: NDArray[np.float32], out: Any) -> None:
+    """Both arrays are `[rows, channels, pixels]`. Multiplying by reciprocals would change the last bit."""
+    for i in range(pixels.shape[0]):
+        for channel in range(pixels.shape[1]):
+            centre, spread = mean[channel], std[channel]
+            for k in range(pixels.shape[2]):
+                out[i, channel, k] = (float32(pixels[i, channel, k]) / float32(255) - centre) / spread
+
+
+@helper
+def _move(to: int, source: int, size: int) -> None:
+    if 16 <= size <= 32:  # A call to memcpy would cost more than the copy.
+        copy(to, source, 16)
+        copy(to + size - 16, source + size - 16, 16)
+    else:
+        copy(to, source, size)
+
+
+@kernel
+def crop_into(images: Bytes, corners: Words, out: Bytes) -> None:
+    """Lines are in bytes. A corner (byte, line) may lie outside the image, and what is outside is 0."""
+    count, channels, height, width = images.shape
+    lines, size = out.shape[2], out.shape[3]
+    for i in range(count):
+        x, y = corners[i, 0], corners[i, 1]
+        left, right, top, bottom = max(0, -x), min(size, width - x), max(0, -y), min(lines, height - y)
+        if right - left < size or bottom - top < lines:
+            zero(int64(out.ctypes.data) + i * channels * lines * size, channels * lines * size)
+        for plane in range(i * channels, (i + 1) * channels if right > left else 0):
+            source = int64(images.ctypes.data) + (plane * height + y) * width + x + left
+            to = int64(out.ctypes.data) + plane * lines * size + left
+            for line in range(top, bottom):
+                _move(to + line * size, source + line * width, right - left)
+
+
+def _mirror(item: int) -> Any:
+    lanes = [_RUN - item * (1 + at // item) + at % item for at in range(_RUN)]
+
+    @intrinsic
+    def mirror(_: Any, to: Any, source: Any) -> Any:
+        """Copy _RUN bytes, with their items in reverse."""
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            to, source = (
+                builder.inttoptr(each, ir.VectorType(ir.IntType(8), _RUN).as_pointer()) for each in args
+            )
+            values, order = (
+                builder.load(source, align=1),
+                ir.Constant(ir.VectorType(ir.IntType(32), _RUN), lanes),
+            )
+            builder.store(builder.shuffle_vector(values, values, order), to, align=1)
+
+        return types.void(types.int64, types.int64), build
+
+    return mirror
+
+
+_mirror1, _mirror4 = _mirror(1), _mirror(4)
+
+
+@kernel
+def flip_into(images: Bytes, flipped: NDArray[np.bool_], item: int, out: Bytes) -> None:
+    """Both arrays are `[rows, runs, bytes]`. In flipped rows, the items of `item` bytes in each run reverse."""
+    count, runs, size = images.shape
+    quick = size - size % _RUN if item == 1 or item == 4 else 0
+    for i in range(count):
+        source, to = int64(images.ctypes.data) + i * runs * size, int64(out.ctypes.data) + i * runs * size
+        if not flipped[i]:
+            copy(to, source, runs * size)
+            continue
+        for run in range(runs):
+            start, end = to + run * size, source + (run + 1) * size
+            for at in range(0, quick, _RUN):
+                if item == 1:
+                    _mirror1(start + at, end - at - _RUN)
+                else:
+                    _mirror4(start + at, end - at - _RUN)
+            for at in range(quick, size, item):
+                if item == 1:
+                    copy(start + at, end - at - 1, 1)
+                else:
+                    _move(start + at, end - at - item, item)

@@ -1,0 +1,1 @@
+"""Two collections to one row per pair."""
