@@ -1,0 +1,83 @@
+"""Documents into rows of one length."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.kernels.compile import kernel
+from feedline.kernels.memory import copy, prefetch, store32
+
+Words = NDArray[np.int64]
+
+IGNORED = -100
+# A column's fields: where its rows go, an item's bytes, and where a row of its padding is.
+OUT, WIDTH, PADDING = range(3)
+_AHEAD = 4
+
+
+@kernel
+def best_fit(sizes: Words, length: int, waiting: Words, room: Words, links: Words, packs: Words) -> None:
+    """Sets `packs`: from the last of the ascending `sizes` down, each joins the fullest pack that has room.
+
+    Packs with room for the current size form a stack, fullest on top. The others wait, in a list for each
+    amount of room, until the sizes have come down to it; `waiting` starts as -1. So nothing is searched.
+    """
+    top, opened, level = -1, 0, len(waiting)
+    for i in range(len(sizes) - 1, -1, -1):
+        size = sizes[i]
+        while level > size:
+            level -= 1
+            while waiting[level] >= 0:
+                pack = waiting[level]
+                waiting[level], links[pack], top = links[pack], top, pack
+        if top < 0:
+            top, room[opened], links[opened] = opened, length, -1
+            opened += 1
+        pack = packs[i] = top
+        room[pack] -= size
+        if room[pack] < size:
+            top, links[pack] = links[pack], waiting[room[pack]]
+            waiting[room[pack]] = pack
+
+
+@kernel
+def renumber(keys: Words, numbers: Words) -> None:
+    """Number the keys in order of first appearance. `numbers` starts as -1."""
+    seen = 0
+    for i in range(len(keys)):
+        if numbers[keys[i]] < 0:
+            numbers[keys[i]] = seen
+            seen += 1
+        keys[i] = numbers[keys[i]]
+
+
+@kernel
+def fill_packs(
+    edges: Words, counts: Words, addresses: Words, columns: Words, length: int, positions: int, segments: int
+) -> None:
+    """Pack i is the pieces `edges[i]` to `edges[i + 1] - 1`, of `counts` items at `addresses[column]`."""
+    for pack in range(len(edges) - 1):
+        at = pack * length
+        for piece in range(edges[pack], edges[pack + 1] + 1):
+            is_padding = piece == edges[pack + 1]
+            count = (pack + 1) * length - at if is_padding else counts[piece]
+            for j in range(len(columns)):
+                if piece + _AHEAD < len(counts):
+                    prefetch(addresses[j, piece + _AHEAD])
+                source = columns[j, PADDING] if is_padding else addresses[j, piece]
+                copy(columns[j, OUT] + at * columns[j, WIDTH], source, count * columns[j, WIDTH])
+            real = 0 if is_padding else 1
+            for k in range(count):
+                store32(positions + 4 * (at + k), k * real)
+            segment = (piece - edges[pack] + 1) * real
+            for k in range(count):
+                store32(segments + 4 * (at + k), segment)
+            at += count
+
+
+@kernel
+def make_labels(tokens: NDArray[Any], positions: NDArray[np.int32], labels: NDArray[Any]) -> None:
+    for i in range(len(labels)):
+        token = np.int64(tokens[i])
+        labels[i] = token if positions[i] else IGNORED
