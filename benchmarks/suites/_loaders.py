@@ -9,11 +9,12 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-from harness import import_mosaic, rate
+from harness import import_mosaic, rate, seconds
 
 import feedline as fl
 
 RANDOM = np.random.default_rng(0)
+TAKE_SPEEDS = {}
 
 
 def length(columns):
@@ -83,6 +84,18 @@ def hugging_face(columns, folder, batch_size):
     return lambda: (convert(dataset[rows.tolist()]) for rows in shuffled(len(dataset), batch_size))
 
 
+def best_take(dataset, batch_size, folder):
+    """Lance is fastest with many batches for each take, but how many depends on the rows."""
+    speeds = TAKE_SPEEDS.setdefault((folder, batch_size), {})
+    for take in () if speeds else batch_size * 4 ** np.arange(8):
+        rows = next(shuffled(len(dataset), take))
+        took = seconds(lambda rows=rows: dataset.take(rows), 2)
+        speeds[take] = len(rows) / took
+        if took > 0.1 or take >= len(dataset):
+            break
+    return max(speeds, key=speeds.get)
+
+
 def lance(columns, folder, batch_size):
     import lance
 
@@ -90,8 +103,7 @@ def lance(columns, folder, batch_size):
     if not (folder / "lance").exists():
         lance.write_dataset(table, folder / "lance")
     dataset = lance.dataset(folder / "lance")
-    # Hundreds of batches for each take, within 64 MB, on two threads.
-    take = batch_size * int(np.clip(64e6 * len(table) // table.nbytes // batch_size, 1, 256))
+    take = best_take(dataset, batch_size, folder)
 
     def fetch(rows):
         taken = dataset.take(rows).combine_chunks().to_batches()[0]

@@ -83,8 +83,8 @@ def break_at(step):
             touch()
 
     sys.addaudithook(audit)
-    for name in ("fsync", "writev", "pwrite"):
-        setattr(os, name, lambda *arguments, call=getattr(os, name): touch() or call(*arguments))
+    for call in (os.fsync, os.writev, os.pwrite):
+        setattr(os, call.__name__, lambda *arguments, call=call: touch() or call(*arguments))
 
 
 def run_in_child(step=None, delay=None):
