@@ -1,0 +1,122 @@
+"""DataFrames to stores and to streams, in one warm `local[2]` session."""
+
+import os
+import sys
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import Row, case, remove, seconds, sync
+
+import feedline as fl
+
+TITLE = "Spark"
+FILES = 4
+
+
+@contextmanager
+def session(folder):
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable, PYTHONWARNINGS="ignore")
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": "2g",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "ERROR",
+        "spark.local.dir": str(folder),
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+    }
+    with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
+        yield spark
+
+
+def examples(spark, folder, rows, width):
+    """Parquet files of an id, a label, a caption and an embedding."""
+    random, count = np.random.default_rng(0), rows // FILES
+    (folder / "input").mkdir()
+    for number in range(FILES):
+        ids = np.arange(number * count, (number + 1) * count)
+        values = random.random(count * width, np.float32)
+        table = {
+            "id": ids,
+            "label": random.integers(0, 1000, count, np.int32),
+            "caption": np.char.add("a caption for example ", ids.astype(str)),
+            "embedding": pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * width, values),
+        }
+        pq.write_table(pa.table(table), folder / f"input/{number}.parquet", use_dictionary=False)
+    return spark.read.parquet(str(folder / "input"))
+
+
+def bare_write(frame, path):
+    """The least that any writer on Spark must do."""
+
+    def write(batches):
+        from pyspark import TaskContext
+
+        if (first := next(batches, None)) is not None:
+            with pa.OSFile(f"{path}/{TaskContext.get().partitionId()}.arrow", "wb") as file:
+                with pa.ipc.new_file(file, first.schema) as writer:
+                    writer.write_batch(first)
+                    for batch in batches:
+                        writer.write_batch(batch)
+                os.fsync(file.fileno())
+        yield pa.record_batch({"done": [1]})
+
+    os.mkdir(path)
+    frame.mapInArrow(write, "done long").collect()
+
+
+def compare_writes(frame, folder, rows, workload, repeat):
+    import datasets
+
+    out = folder / "out"
+
+    def hugging_face():
+        assert len(datasets.Dataset.from_spark(frame, cache_dir=str(out))) == rows
+        sync(out)
+
+    jobs = [lambda: fl.write(fl.from_spark(frame), out), lambda: bare_write(frame, str(out)), hugging_face]
+    # Taking turns gives each the same share of the JVM's warming up.
+    rounds = [[seconds(job, 1, lambda: remove(out)) for job in jobs] for _ in range(repeat)]
+    ours, bare, theirs = rows / np.min(rounds, axis=0)
+    return Row(workload, "rows/s", ours, {"Hugging Face": theirs}, 3, ("bare mapInArrow", bare))
+
+
+@case
+def write_small(folder):
+    with session(folder) as spark:
+        frame = examples(spark, folder, 200_000, 128)
+        return compare_writes(frame, folder, 200_000, "DataFrame to a store, 110 MB", 4)
+
+
+@case
+def write_large(folder):
+    with session(folder) as spark:
+        frame = examples(spark, folder, 1_000_000, 128)
+        return compare_writes(frame, folder, 1_000_000, "DataFrame to a store, 560 MB", 2)
+
+
+@case
+def stream(folder):
+    import datasets
+
+    rows = 400_000
+    with session(folder) as spark:
+        frame, cache = examples(spark, folder, rows, 128), fl.Cache(folder / "cache")
+
+        def epoch():
+            loader = fl.Loader(fl.stream(fl.from_spark(frame), cache=cache), 256)
+            assert sum(len(batch["id"]) for batch in loader) == rows
+
+        ours = rows / seconds(epoch, 3, cache.clear)
+        start = time.perf_counter()
+        assert sum(len(batch["id"]) for batch in datasets.IterableDataset.from_spark(frame).iter(256)) == rows
+        theirs = rows / (time.perf_counter() - start)
+    return Row(
+        "First epoch of a streamed DataFrame, counting included", "rows/s", ours, {"Hugging Face": theirs}, 10
+    )

@@ -1,0 +1,1 @@
+"""Spark: DataFrames as Sources, executors as an Engine, and Datasets as DataFrames."""

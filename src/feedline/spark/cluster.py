@@ -1,0 +1,107 @@
+"""A SparkSession's executors, as an Engine."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from pyspark import inheritable_thread_target
+
+from feedline.errors import UsageError
+from feedline.source.partition import Partition
+from feedline.source.run import in_order
+from feedline.spark.shipping import Failure, Job, Packer, Shipment, dumps, results_of
+
+T = TypeVar("T")
+Wave = tuple[list[int], Callable[[], list[tuple[int, bytes]]]]
+"""The numbers of some partitions, and a call that runs them as one Spark job."""
+
+_WAVE_BYTES = 64 << 20
+"""Partitions that hold their rows pass through the driver's JVM, this much at a time."""
+_SETTLE_SECONDS = 10
+
+
+def check_session(spark: Any) -> None:
+    if type(spark).__module__.startswith("pyspark.sql.connect"):
+        raise UsageError("Spark Connect cannot run chosen partitions; use a classic SparkSession")
+    if not hasattr(spark, "sparkContext"):
+        raise UsageError(f"expected a SparkSession, not {type(spark).__name__}")
+
+
+class Cluster:
+    def __init__(self, spark: Any) -> None:
+        check_session(spark)
+        self.spark, self.context = spark, spark.sparkContext
+
+    def run(
+        self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]
+    ) -> Iterator[tuple[int, T]]:
+        """Partitions run in waves that overlap, so a bad record stops the run early and no core idles."""
+        tag, failed = f"feedline-{uuid.uuid4().hex}", threading.Event()
+
+        @inheritable_thread_target(self.spark)
+        def launch(wave: Wave) -> list[tuple[int, Any]]:
+            if failed.is_set():
+                return []
+            self.context.addJobTag(tag)
+            try:
+                results = results_of(wave[1]())
+            except Exception as error:
+                results = [Failure(error)] * len(wave[0])
+            if any(isinstance(result, Failure) for result in results):
+                failed.set()
+            return list(zip(wave[0], results, strict=True))
+
+        finished = False
+        waves = in_order((partial(launch, wave) for wave in self.waves(job, partitions)), 2)
+        with closing(waves):  # type: ignore[type-var]
+            try:
+                for results in waves:
+                    for number, result in results:
+                        if isinstance(result, Failure):
+                            raise result.error
+                        yield number, result
+                finished = True
+            finally:
+                if not finished:
+                    failed.set()
+                    self.context.cancelJobsWithTag(tag)
+                if not finished or self.context.getConf().get("spark.speculation", "").lower() == "true":
+                    self._settle(tag)
+
+    def waves(self, job: Job, partitions: Mapping[int, Partition]) -> Iterator[Wave]:
+        packer, pickled, waiting = Packer(), dumps(job), iter(partitions.items())
+        for size in self.wave_sizes():
+            packed, total = {}, 0
+            for number, partition in islice(waiting, size):
+                packed[number] = packer.pack(number, partition)
+                total += len(packed[number])
+                if total > _WAVE_BYTES:
+                    break
+            if not packed:
+                return
+            shipment = Shipment(pickled, dict(packer.common))
+            yield list(packed), partial(self._run_packed, shipment, list(packed.values()))
+
+    def wave_sizes(self) -> Iterable[int]:
+        size = 4 * self.context.defaultParallelism
+        while True:
+            yield size
+            size = min(2 * size, max(1024, 16 * self.context.defaultParallelism))
+
+    def _run_packed(self, shipment: Shipment, packed: list[bytes]) -> Any:
+        return self.context.parallelize(packed, len(packed)).flatMap(shipment.run).collect()
+
+    def _settle(self, tag: str) -> None:
+        """Wait for the attempts that Spark is killing, so that none writes after the caller has tidied up."""
+        tracker, deadline = self.context.statusTracker(), time.monotonic() + _SETTLE_SECONDS
+        jobs = map(tracker.getJobInfo, self.context._jsc.sc().statusTracker().getJobIdsForTag(tag))
+        for stage in [stage for job in jobs if job for stage in job.stageIds]:
+            while (
+                (info := tracker.getStageInfo(stage)) and info.numActiveTasks and time.monotonic() < deadline
+            ):
+                time.sleep(0.05)
