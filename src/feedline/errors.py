@@ -51,6 +51,14 @@ class StorageError(FeedlineError, OSError):
     """A disk or an object store failed."""
 
 
+class AccessError(StorageError, PermissionError):
+    """An object store refused the credentials, or there are none."""
+
+
+class UnreachableError(StorageError, ConnectionError):
+    """An object store did not answer, though it was asked again and again."""
+
+
 class StaleInputError(FeedlineError, RuntimeError):
     """An input changed while it was in use."""
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pytest
+from remote_rows import varied
 
 import feedline as fl
 from feedline.dataset import streamed
@@ -38,22 +39,6 @@ def source_of(parts, engine=None):
 
 def ids(batches):
     return [batch["id"].tolist() for batch in batches]
-
-
-def varied(count):
-    return pa.table(
-        {
-            "id": range(count),
-            "text": [None if i % 7 == 0 else "é" * (i % 5) for i in range(count)],
-            "flag": [None if i % 11 == 0 else i % 2 == 0 for i in range(count)],
-            "list": [None if i % 13 == 0 else [None, 0.5, float(i)][: i % 4] for i in range(count)],
-            "point": [None if i % 3 == 0 else {"x": i, "tags": ["a", None][: i % 3]} for i in range(count)],
-            "pair": pa.array(
-                [None if i % 17 == 0 else [i, -i] for i in range(count)], pa.list_(pa.int32(), 2)
-            ),
-            "nothing": pa.nulls(count),
-        }
-    )
 
 
 def test_values_arrive_intact_however_the_partition_is_cut_the_second_time(tmp_path):

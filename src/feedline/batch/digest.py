@@ -15,8 +15,6 @@ class RowDigest:
     def __init__(self) -> None:
         self._states: defaultdict[int, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         self._items: defaultdict[int, int] = defaultdict(int)
-        self.null_buffers: set[int] = set()
-        """The validity buffers that had a null, numbered as `Array.buffers()` lists them."""
 
     def update(self, batch: pa.RecordBatch) -> None:
         slot = 0
@@ -32,7 +30,6 @@ class RowDigest:
         kind, seen = array.type, self._items[slot]
         self._items[slot] += len(array)
         if array.null_count and not is_.is_null(kind):
-            self.null_buffers.add(slot)
             self._states[slot].update(np.flatnonzero(_bits(array, 0) == 0) + seen)
             array = array.drop_null()
         start, count = array.offset, len(array)

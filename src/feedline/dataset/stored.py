@@ -1,8 +1,7 @@
 """`fl.open`: the rows of a store."""
 
-import os
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -15,24 +14,41 @@ from feedline.source.files import PathLike
 from feedline.store.gather import gather
 from feedline.store.layout import Layout
 from feedline.store.local import open_shard, read_manifest, read_rejects
+from feedline.store.manifest import Manifest
 from feedline.store.mapped import ShardTable
+from feedline.store.storage import Folder, Options, Storage, storage_at
+
+if TYPE_CHECKING:
+    from feedline.store.cache import Cache
 
 
-def open(path: PathLike, verify: bool = True) -> "Stored":
-    """Open a store. Only its manifest is read; with `verify`, each block is checked when first touched."""
-    return Stored(os.path.abspath(os.path.expanduser(path)), verify)
+def open(
+    path: PathLike | Storage,
+    storage_options: Options | None = None,
+    cache: "Cache | PathLike | None" = None,
+    verify: bool = True,
+) -> "Store":
+    """Open the store in a folder or at a URL. Only its manifest is read.
+
+    With `verify`, each block is checked when first touched; a download always is. The rows of a remote or
+    compressed store pass through `cache`.
+    """
+    storage = storage_at(path, storage_options)
+    manifest = read_manifest(storage)
+    if isinstance(storage, Folder) and "zstd" not in manifest.requires:
+        return Stored(storage, manifest, verify)
+    from feedline.dataset.cached import CachedStore
+
+    return CachedStore(storage, manifest, verify, cache)
 
 
-class Stored(Dataset):
-    def __init__(self, path: str, verify: bool = True) -> None:
-        self.path, self.verify = path, verify
-        self.manifest = manifest = read_manifest(path)
+class Store(Dataset):
+    cache: "Cache | None" = None
+
+    def __init__(self, storage: Storage, manifest: Manifest, verify: bool) -> None:
+        self.storage, self.path, self.manifest, self.verify = storage, storage.path, manifest, verify
         self._pads = pads_of(manifest.schema)
-        self._layout = layout = Layout(plain_schema(manifest.schema), manifest.null_buffers)
-        self._table = ShardTable(
-            (shard.rows for shard in manifest.shards),
-            lambda number: open_shard(path, manifest.shards[number], layout.buffer_count, verify),
-        )
+        self._layout = Layout(plain_schema(manifest.schema), manifest.null_buffers)
 
     def __len__(self) -> int:
         return self.manifest.rows
@@ -43,7 +59,7 @@ class Stored(Dataset):
 
     @property
     def nbytes(self) -> int:
-        return self.manifest.bytes
+        return self.manifest.expanded_bytes
 
     @property
     def identity(self) -> str:
@@ -55,17 +71,29 @@ class Stored(Dataset):
 
     @cached_property
     def rejects(self) -> list[dict[str, Any]]:
-        return [reject for entry in self.manifest.rejects for reject in read_rejects(self.path, entry)]
+        return [reject for entry in self.manifest.rejects for reject in read_rejects(self.storage, entry)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.storage, self.cache, self.verify, self.identity)
+
+
+class Stored(Store):
+    """Local and uncompressed, so its shards are mapped where they lie."""
+
+    def __init__(self, storage: Folder, manifest: Manifest, verify: bool) -> None:
+        super().__init__(storage, manifest, verify)
+        buffers = self._layout.buffer_count
+        self._table = ShardTable(
+            (shard.rows for shard in manifest.shards),
+            lambda number: open_shard(storage.path, manifest.shards[number], buffers, verify),
+        )
 
     def fetch(self, request: Request) -> Chunk:
         return gather(self._table, self._layout, self._pads, request)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self.verify, self.identity)
 
-
-def _reopen(path: str, verify: bool, identity: str) -> Stored:
-    dataset = Stored(path, verify)
+def _reopen(storage: Storage, cache: "Cache | None", verify: bool, identity: str) -> Store:
+    dataset = open(storage, cache=cache, verify=verify)
     if dataset.identity != identity:
-        raise StaleInputError(f"{path} has changed since this dataset was opened; open it again")
+        raise StaleInputError(f"{storage.path} has changed since this dataset was opened; open it again")
     return dataset

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from feedline.batch.arrays import Rows
 from feedline.batch.categories import categories_of, remember
-from feedline.batch.chunk import Chunk, Request
 from feedline.batch.digest import RowDigest
 from feedline.batch.padding import pads_of
 from feedline.batch.retype import conform
 from feedline.batch.types import plain_schema
-from feedline.dataset.base import Dataset, identity_of
+from feedline.dataset.base import identity_of
+from feedline.dataset.cached import Cached
 from feedline.errors import DataError, StaleInputError
 from feedline.settings import thread_count
 from feedline.source.memory import as_source
@@ -24,7 +24,7 @@ from feedline.source.partition import Partition, Plan, WrongGuess
 from feedline.source.run import check_inputs, engine_of, group, rejecter, run_plan
 from feedline.store.cache import Cache, as_cache, cache_key
 from feedline.store.cached import CachedRows
-from feedline.store.layout import Layout
+from feedline.store.layout import Layout, buffers_with_nulls
 from feedline.store.pieces import Piece, as_shard, in_order_of_need
 from feedline.store.sidecar import Sidecar
 from feedline.store.writer import SEGMENT_BYTES
@@ -95,12 +95,12 @@ def _count(plain: pa.Schema, on_error: str, number: int, partition: Partition) -
             digests.append(RowDigest())
         data = conform(block.data, plain)
         digests[-1].update(data)
+        census.null_buffers.update(buffers_with_nulls(data))
         spans[-1].rows += len(data)
         spans[-1].nbytes += data.nbytes
         rows += len(data)
     for span, digest in zip(spans, digests):
         span.digest, span.is_last = digest.hexdigest(), span is spans[-1]
-        census.null_buffers |= digest.null_buffers
     return census
 
 
@@ -159,7 +159,7 @@ class _Partitions:
         return data, Sidecar.of(data)
 
 
-class Streamed(Dataset):
+class Streamed(Cached):
     def __init__(self, plan: Plan, census: _Census, cache: Cache, on_error: str) -> None:
         self._arguments, self._census = (plan, census, cache, on_error), census
         self._schema = remember(plan.schema, census.categories)
@@ -190,16 +190,6 @@ class Streamed(Dataset):
     @property
     def rejects(self) -> list[dict[str, Any]]:
         return self._census.rejects
-
-    @property
-    def is_remote(self) -> bool:
-        return not self._rows.is_complete
-
-    def read_ahead(self, rows: Rows, epoch: int = 0) -> None:
-        self._rows.read_ahead(rows)
-
-    def fetch(self, request: Request) -> Chunk:
-        return self._rows.fetch(request)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Streamed, self._arguments

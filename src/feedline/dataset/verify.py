@@ -1,20 +1,23 @@
 """Checking every byte of a store, and finding which rows any damage reaches."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from feedline.batch.chunk import Request
 from feedline.batch.types import plain_schema
-from feedline.dataset.stored import Stored
+from feedline.dataset.stored import Store, Stored
 from feedline.errors import CorruptStoreError
 from feedline.source.run import in_order
 from feedline.store.layout import buffer_count
 from feedline.store.local import open_shard
+from feedline.store.pieces import Piece
+from feedline.store.segments import Segments
 
 _FETCH_BYTES, _RUN_BYTES = 16 << 20, 16 << 10
+_REQUESTS = 8
 
 
 @dataclass
@@ -25,14 +28,17 @@ class Damage:
     """The rows that cannot be read. There are none if only Arrow's own metadata is hit."""
 
 
-def find_damage(store: Stored, advance: Callable[[int], object]) -> Iterator[Damage]:
+def find_damage(store: Store, advance: Callable[[int], object]) -> Iterator[Damage]:
     """`advance` is called with the size of each shard that has been checked."""
     shards = store.manifest.shards
     starts = np.cumsum([0, *(shard.rows for shard in shards)]).tolist()
-    checks = (
-        partial(_check_shard, store, number, range(*starts[number : number + 2]))
-        for number in range(len(shards))
+    # What is checked is the storage itself, and not the copy in the cache.
+    check = (
+        partial(_check_shard, store)
+        if isinstance(store, Stored)
+        else partial(_check_pieces, Segments(store.storage, store.manifest, None))
     )
+    checks = (partial(check, number, range(*starts[number : number + 2])) for number in range(len(shards)))
     for shard, damage in zip(shards, in_order(checks)):
         advance(shard.bytes)
         if damage:
@@ -57,6 +63,22 @@ def _check_shard(store: Stored, number: int, rows: range) -> Damage | None:
     return Damage(
         shard.name, f"{len(blocks):,} of its {len(shard.sidecar.sums):,} blocks fail their checksums", runs
     )
+
+
+def _check_pieces(segments: Segments, number: int, rows: range) -> Damage | None:
+    def check(piece: Piece) -> Damage | None:
+        try:
+            piece.make()
+        except CorruptStoreError as error:
+            return Damage(error.shard, error.reason, [range(piece.first, piece.first + piece.rows)])
+        return None
+
+    try:
+        pieces = segments.of_shard(number)
+    except CorruptStoreError as error:
+        return Damage(error.shard, error.reason, [rows])
+    found = list(filter(None, in_order((partial(check, piece) for piece in pieces), _REQUESTS)))
+    return replace(found[0], rows=[damage.rows[0] for damage in found]) if found else None
 
 
 def _unreadable(store: Stored, rows: range) -> Iterator[range]:

@@ -23,11 +23,12 @@ from typing import Any
 
 from feedline.dataset import stored
 from feedline.dataset.combine import concat
-from feedline.errors import NotFoundError, UsageError
+from feedline.errors import NotFoundError, StorageError, UnreachableError, UsageError
 from feedline.readers import formats
 from feedline.source.base import Source
 from feedline.source.files import InputFile, PathLike, find_files
 from feedline.store.local import is_store
+from feedline.store.storage import Options, shown, storage_at
 
 
 def read(
@@ -35,21 +36,22 @@ def read(
     format: str | None = None,
     columns: Mapping[str, Any] | None = None,
     names: Sequence[str] | None = None,
+    storage_options: Options | None = None,
     **options: Any,
 ) -> Source:
-    """A Source of the rows in a file, folder, glob or store, or in a list of them.
+    """A Source of the rows in a file, folder, glob, URL or store, or in a list of them.
 
     The format comes from the name unless given. `columns` declares types, and the others are inferred without
     loss. `names` is for files without a header. Other options belong to the format.
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     options |= {} if names is None else {"names": names}
-    if paths and format is None and not options and all(is_store(os.fspath(each)) for each in paths):
-        stores = [stored.open(each) for each in paths]
+    if paths and format is None and not options and all(_is_store(each, storage_options) for each in paths):
+        stores = [stored.open(each, storage_options) for each in paths]
         source = (stores[0] if len(stores) == 1 else concat(stores)).as_source()
     else:
-        files = find_files(paths)
-        where = ", ".join(map(os.fspath, paths)) or "an empty list"
+        files = find_files(paths, storage_options)
+        where = ", ".join(map(shown, paths)) or "an empty list"
         module = _module(format) if format else _detect(files, where)
         accepted = inspect.signature(module.read).parameters
         _check_options(module, options, accepted)
@@ -59,6 +61,15 @@ def read(
             options["columns"], columns = columns, None
         source = module.read(files, **options)
     return source.cast(columns) if columns else source
+
+
+def _is_store(path: PathLike, options: Options | None) -> bool:
+    try:
+        return is_store(storage_at(path, options))
+    except UnreachableError:
+        raise
+    except StorageError:  # A server may refuse to say what does not exist, and still serve the file itself.
+        return False
 
 
 def format_names() -> list[str]:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from feedline.errors import NotFoundError, StaleInputError
+from feedline.store.storage import Options, is_url, local_path
 
 PathLike = str | os.PathLike[str]
 CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
@@ -77,11 +78,18 @@ class InputFile:
         return StaleInputError(f"{self.path} changed while it was being read; run again once it is complete")
 
 
-def find_files(paths: PathLike | Sequence[PathLike]) -> list[InputFile]:
-    """The files that paths, folders and globs name, in the order given and then by name."""
+def find_files(
+    paths: PathLike | Sequence[PathLike], storage_options: Options | None = None
+) -> list[InputFile]:
+    """The files that paths, URLs, folders and globs name, in the order given and then by name."""
     found: list[InputFile] = []
     for path in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        path = os.path.expanduser(path)
+        if is_url(path):
+            from feedline.source.remote_files import find_remote
+
+            found += find_remote(path, storage_options)
+            continue
+        path = local_path(path)
         matches = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
         if "**" in path:  # It matches folders as well as the files in them.
             matches = [match for match in matches if match == path or not os.path.isdir(match)]
@@ -104,13 +112,17 @@ def _walk(path: str, location: str, prefix: str, above: frozenset[str]) -> Itera
     shown = os.path.join(path, "")
     for entry in sorted(os.scandir(location), key=lambda entry: entry.name):
         name = entry.name
-        if name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini"):
+        if is_hidden(name):
             continue
         if entry.is_dir():
             yield from _walk(shown + name, entry.path, f"{prefix}{name}/", above | {real})
         else:
             stat = entry.stat()
             yield InputFile(shown + name, prefix + name, stat.st_size, entry.path, _stamp(stat), True)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 def _stamp(stat: os.stat_result) -> tuple[object, ...]:

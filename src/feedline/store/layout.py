@@ -27,6 +27,19 @@ def validity_buffers(types: Sequence[pa.DataType], first: int = 0) -> list[int]:
     return found
 
 
+def buffers_with_nulls(data: pa.RecordBatch) -> list[int]:
+    """The validity buffers that these rows, in plain types, need."""
+    found, slot, waiting = [], 0, data.columns[::-1]
+    while waiting:
+        array = waiting.pop()
+        if array.null_count:
+            found.append(slot)
+        slot += array.type.num_buffers
+        if array.type.num_fields:
+            waiting += array.flatten()[::-1] if is_.is_struct(array.type) else [array.flatten()]
+    return found
+
+
 @dataclass(slots=True)
 class Node:
     """How to assemble an Arrow array from the output of ops."""

@@ -1,7 +1,6 @@
-"""A store in a local folder, for reading."""
+"""Reading a store: its manifest and rejects wherever it is, and its shards if it is a local folder."""
 
 import json
-import os
 from typing import Any
 
 import xxhash
@@ -10,34 +9,27 @@ from feedline.errors import CorruptStoreError, NotFoundError
 from feedline.store import manifest as manifests
 from feedline.store.manifest import Entry, Manifest
 from feedline.store.mapped import MappedShard
-
-UNFINISHED = ".unfinished"
-"""The folder in a store where a writer works."""
+from feedline.store.storage import UNFINISHED, Storage, storage_at
 
 
-def is_store(path: str) -> bool:
-    try:
-        with open(os.path.join(path, manifests.NAME), "rb") as file:
-            return manifests.looks_like_manifest(file.read(1 << 24))
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return False
+def is_store(place: str | Storage) -> bool:
+    return manifests.looks_like_manifest(bytes(storage_at(place).read(manifests.NAME, 0, 1 << 24) or b""))
 
 
-def read_manifest(path: str) -> Manifest:
-    where = os.path.join(path, manifests.NAME)
-    try:
-        with open(where, "rb") as file:
-            content = file.read()
-    except (FileNotFoundError, NotADirectoryError):
-        content = None
-    has_sidecars = os.path.isdir(os.path.join(path, "checksums"))
-    if content is not None and (has_sidecars or manifests.looks_like_manifest(content)):
-        return manifests.decode(content, where)
-    if os.path.isdir(os.path.join(path, UNFINISHED)):
+def read_manifest(place: str | Storage) -> Manifest:
+    storage = storage_at(place)
+    path, where, content = storage.path, storage.where(manifests.NAME), storage.read(manifests.NAME)
+    if content is not None and (manifests.looks_like_manifest(bytes(content)) or storage.has("checksums")):
+        try:
+            return manifests.decode(bytes(content), where)
+        except CorruptStoreError:
+            pass
+        return storage.read_checked(manifests.NAME, lambda again: manifests.decode(bytes(again), where))
+    if storage.has(UNFINISHED):
         raise NotFoundError(f"{path} is not finished; run the conversion again to complete it")
-    if has_sidecars:
+    if storage.has("checksums"):
         raise CorruptStoreError(where, "it is missing")
-    if os.path.exists(path):
+    if storage.has(""):
         raise NotFoundError(f"{path} is not a feedline store; make one with fl.write or `feedline convert`")
     raise NotFoundError(f"there is no store at {path}")
 
@@ -48,16 +40,10 @@ def open_shard(path: str, shard: Entry, buffer_count: int, verify: bool) -> Mapp
     )
 
 
-def read_rejects(path: str, entry: Entry) -> list[dict[str, Any]]:
-    where = os.path.join(path, entry.rejects_name)
-    try:
-        with open(where, "rb") as file:
-            return decode_rejects(file.read(), entry, where)
-    except FileNotFoundError:
-        raise CorruptStoreError(where, "it is missing") from None
+def read_rejects(storage: Storage, entry: Entry) -> list[dict[str, Any]]:
+    def decode(content: Any) -> list[dict[str, Any]]:
+        if xxhash.xxh64_hexdigest(content) != entry.checksum:
+            raise CorruptStoreError(storage.where(entry.rejects_name), "it does not match its checksum")
+        return list(map(json.loads, bytes(content).splitlines()))
 
-
-def decode_rejects(content: bytes, entry: Entry, where: str) -> list[dict[str, Any]]:
-    if xxhash.xxh64_hexdigest(content) != entry.checksum:
-        raise CorruptStoreError(where, "it does not match its checksum")
-    return list(map(json.loads, content.splitlines()))
+    return storage.read_checked(entry.rejects_name, decode)

@@ -15,7 +15,7 @@ from feedline.errors import CorruptStoreError, UnsupportedStoreError
 
 NAME = "manifest.json"
 VERSION = 1
-FEATURES: frozenset[str] = frozenset()
+FEATURES = frozenset({"zstd"})
 """The optional features that this release can read."""
 
 FILE_STEM = re.compile(r"\d{5,}-\d{7,}-\d{5,}-[0-9a-f]{16}")
@@ -31,6 +31,8 @@ class Entry(NamedTuple):
     stem: str
     rows: int
     bytes: int
+    expanded: int = 0
+    """The size of a compressed shard once it is expanded. 0 for any other."""
 
     @property
     def checksum(self) -> str:
@@ -74,6 +76,10 @@ class Manifest:
         return sum(shard.bytes for shard in self.shards)
 
     @cached_property
+    def expanded_bytes(self) -> int:
+        return sum(shard.expanded or shard.bytes for shard in self.shards)
+
+    @cached_property
     def identity(self) -> str:
         """Follows from the shards' content, so a copy of a store has it too."""
         return xxhash.xxh3_128_hexdigest("".join(shard.checksum for shard in self.shards).encode())
@@ -92,10 +98,10 @@ class Manifest:
             "schema": base64.b64encode(self.schema.serialize()).decode(),
             "null_buffers": self.null_buffers,
             "writes": self.writes,
-            "rejects": [entry._asdict() for entry in self.rejects],
+            "rejects": [_listed(entry) for entry in self.rejects],
         }
         lines = [f"{json.dumps(key)}: {json.dumps(value)},\n" for key, value in content.items()]
-        shards = ",".join(f"\n {json.dumps(shard._asdict())}" for shard in self.shards)
+        shards = ",".join(f"\n {json.dumps(_listed(shard))}" for shard in self.shards)
         body = f'{"".join(lines)}"shards": [{shards}\n]}}\n'.encode()
         return (_HEAD % xxhash.xxh64_hexdigest(body)).encode() + body
 
@@ -128,19 +134,34 @@ def decode(content: bytes, where: str) -> Manifest:
         )
     except (CorruptStoreError, UnsupportedStoreError):
         raise
-    except (ValueError, KeyError, TypeError, RecursionError, OSError, pa.ArrowException) as error:
+    except (
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        OSError,
+        pa.ArrowException,
+    ) as error:
         raise CorruptStoreError(where, f"it is not a valid manifest ({error})") from None
 
 
+def _listed(entry: Entry) -> dict[str, Any]:
+    return {key: value for key, value in entry._asdict().items() if value}
+
+
 def _entries(listed: list[dict[str, Any]]) -> list[Entry]:
-    entries = [Entry(entry["stem"], entry["rows"], entry["bytes"]) for entry in listed]
-    for stem, rows, size in entries:
+    entries = [
+        Entry(entry["stem"], entry["rows"], entry["bytes"], entry.get("expanded", 0)) for entry in listed
+    ]
+    for stem, rows, size, expanded in entries:
         # The pattern also keeps every name inside the store.
         if not (
             FILE_STEM.fullmatch(stem)
-            and type(rows) is type(size) is int
+            and type(rows) is type(size) is type(expanded) is int
             and 0 < rows < 2**40
             and 0 < size < 2**50
+            and 0 <= expanded < 2**50
         ):
             raise ValueError(f"bad entry {stem!r}")
     return entries

@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from feedline.batch.arrays import Rows
 from feedline.errors import CorruptStoreError
-from feedline.kernels.checksum import BLOCK_BYTES, hash_blocks
 from feedline.kernels.gather import FILE_WORDS
 from feedline.store.aligned import HUGE_PAGE
 from feedline.store.manifest import Entry
-from feedline.store.sidecar import Sidecar
+from feedline.store.sidecar import Sidecar, block_sums
 
 MOST_MAPPED = 24_000
 """Shards mapped by one process. Linux allows about 65,000 maps, and fetches in flight keep theirs."""
@@ -65,9 +64,7 @@ class MappedShard:
 
     def damaged_blocks(self) -> list[int]:
         """Check every block afresh."""
-        sums = np.empty(-(-self.data.size // BLOCK_BYTES), np.int64)
-        hash_blocks(self.data.address, self.data.size, sums.ctypes.data)
-        damaged: list[int] = np.flatnonzero(sums != self.sidecar.sums).tolist()
+        damaged: list[int] = np.flatnonzero(block_sums(self.data) != self.sidecar.sums).tolist()
         return damaged
 
 

@@ -12,13 +12,17 @@ from feedline.kernels.checksum import BLOCK_BYTES, hash_blocks
 from feedline.store.manifest import Entry
 
 _HEADER_WORDS = 3
+_MAGIC_BYTES = 8
 
 
 class Sidecar(NamedTuple):
     rows: Rows
     """For each segment (record batch) of the shard."""
     buffers: Rows
-    """`[segments, buffers]`: each buffer's position in the file, or -1 if it is absent or empty."""
+    """`[segments, buffers]`: each buffer's position in the file, or -1 if it is absent or empty.
+
+    A compressed shard has `[segments, 2]` instead: each segment's position, and its size once expanded.
+    """
     sums: Rows
 
     @staticmethod
@@ -33,9 +37,17 @@ class Sidecar(NamedTuple):
             [each.address - base if each else -1 for column in segment.columns for each in column.buffers()]
             for segment in segments
         ]
-        sums = np.empty(-(-shard.size // BLOCK_BYTES), np.int64)
-        hash_blocks(base, shard.size, sums.ctypes.data)
-        return Sidecar(np.array([len(segment) for segment in segments]), np.array(buffers, np.int64), sums)
+        rows = np.array([len(segment) for segment in segments])
+        return Sidecar(rows, np.array(buffers, np.int64), block_sums(shard))
+
+    @staticmethod
+    def of_compressed(shard: pa.Buffer, rows: list[int], sizes: list[int]) -> "Sidecar":
+        source, positions = pa.BufferReader(shard), []
+        source.seek(_MAGIC_BYTES)
+        for _ in rows:  # The first message is the schema.
+            pa.ipc.read_message(source)
+            positions.append(source.tell())
+        return Sidecar(np.array(rows), np.array([positions, sizes], np.int64).T, block_sums(shard))
 
     def encode(self) -> bytes:
         header = [*self.buffers.shape, len(self.sums)]
@@ -52,7 +64,7 @@ class Sidecar(NamedTuple):
         table = _HEADER_WORDS + segments
         rows = words[_HEADER_WORDS:table].tolist()
         if not (
-            (buffers, blocks) == (buffer_count, -(-shard.bytes // BLOCK_BYTES))
+            (buffers, blocks) == (2 if shard.expanded else buffer_count, -(-shard.bytes // BLOCK_BYTES))
             and len(words) == table + segments * buffers + blocks
             and sum(rows) == shard.rows
             and min(rows) > 0
@@ -61,3 +73,9 @@ class Sidecar(NamedTuple):
         return Sidecar(
             words[_HEADER_WORDS:table], words[table:-blocks].reshape(segments, buffers), words[-blocks:]
         )
+
+
+def block_sums(data: pa.Buffer) -> Rows:
+    sums = np.empty(-(-data.size // BLOCK_BYTES), np.int64)
+    hash_blocks(data.address, data.size, sums.ctypes.data)
+    return sums

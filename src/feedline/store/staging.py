@@ -1,4 +1,4 @@
-"""A store in a local folder, for writing: the lock, the unfinished work, and publishing.
+"""A store, for writing: the lock, the unfinished work, and publishing.
 
 Whatever the moment of a crash, the manifest is the old one or the new one, and all that it lists is there.
 """
@@ -6,28 +6,99 @@ Whatever the moment of a crash, the manifest is the old one or the new one, and 
 import contextlib
 import os
 import shutil
+from abc import abstractmethod
 
 from feedline.errors import DestinationError
 from feedline.store import manifest as manifests
-from feedline.store.local import UNFINISHED, is_store
+from feedline.store.local import is_store
 from feedline.store.lock import take_lock
 from feedline.store.manifest import FILE_STEM, Manifest
+from feedline.store.storage import UNFINISHED, Folder, Storage
 from feedline.store.writer import sync_folder, write_whole
 
 _FOLDERS = ("data", "checksums", "rejects")
-_LOCK, _INTENT = "lock", "publishing"
+LOCK, INTENT = "lock", "publishing"
 
 
-class Staging:
-    """Holds the store's lock within a `with` block. Tasks write into `work`."""
+class Staging(contextlib.AbstractContextManager["Staging"]):
+    """Holds the store's lock within a `with` block. Tasks put their files where `Storage.unpublished` says."""
 
-    def __init__(self, path: str) -> None:
-        self.path, self.work = path, os.path.join(path, UNFINISHED)
+    def __init__(self, storage: Storage) -> None:
+        self.storage, self.path = storage, storage.path
+
+    def has_finished_tasks(self) -> bool:
+        return any(name.endswith(".json") for name in self.storage.names(UNFINISHED))
+
+    def was_interrupted_after_publishing(self) -> bool:
+        intent = self._read(f"{UNFINISHED}/{INTENT}")
+        return bool(intent) and self._read(manifests.NAME).startswith(intent)
+
+    def publish(self, manifest: Manifest) -> None:
+        content = manifest.encode()
+        self.storage.write(f"{UNFINISHED}/{INTENT}", content.partition(b"\n")[0])
+        self._move_in(manifest)
+        if missing := set(manifest.file_names()) - set(self._stored_files()):
+            raise DestinationError(
+                f"{min(missing)} is not in {self.path}; was it removed during the conversion?"
+            )
+        self._commit(content)
+        self.tidy(manifest)
+
+    def tidy(self, manifest: Manifest) -> None:
+        """Remove every file of ours that `manifest` does not list."""
+        self.storage.delete(set(self._stored_files()) - set(manifest.file_names()))
+        self._remove_work()
+
+    @abstractmethod
+    def abandon(self) -> None:
+        """Leave the destination as it was found."""
+
+    @abstractmethod
+    def _move_in(self, manifest: Manifest) -> None:
+        """Give the new files their final names, durably."""
+
+    @abstractmethod
+    def _commit(self, content: bytes) -> None:
+        """Replace the manifest."""
+
+    @abstractmethod
+    def _remove_work(self) -> None: ...
+
+    def _read(self, name: str) -> bytes:
+        return bytes(self.storage.read(name) or b"")
+
+    def _stored_files(self) -> list[str]:
+        names = (f"{folder}/{name}" for folder in _FOLDERS for name in self.storage.names(folder))
+        return list(filter(is_store_file, names))
+
+    def _unlisted(self) -> list[str]:
+        """The manifest may be damaged, so any stem that it mentions counts as listed."""
+        listed = set(FILE_STEM.findall(self._read(manifests.NAME).decode(errors="replace")))
+        return [
+            name for name in self._stored_files() if os.path.basename(name).partition(".")[0] not in listed
+        ]
+
+    def _foreign(self) -> DestinationError:
+        return DestinationError(f"{self.path} exists and is not a feedline store, so it is left alone")
+
+
+def stage(storage: Storage) -> Staging:
+    if isinstance(storage, Folder):
+        return FolderStaging(storage)
+    from feedline.store.bucket_staging import BucketStaging
+
+    return BucketStaging(storage)
+
+
+class FolderStaging(Staging):
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage)
+        self.work = storage.where(UNFINISHED)
 
     def __enter__(self) -> "Staging":
         self._check_is_ours()
         self._made = [folder for folder in _ancestry(self.path) if not os.path.exists(folder)]
-        self._lock = take_lock(os.path.join(self.work, _LOCK), self.path)
+        self._lock = take_lock(os.path.join(self.work, LOCK), self.path)
         self._take_back()
         return self
 
@@ -38,7 +109,7 @@ class Staging:
         if not os.path.lexists(self.path) or is_store(self.path) or os.path.isdir(self.work):
             return
         if not os.path.isdir(self.path) or not all(map(self._is_our_folder, os.listdir(self.path))):
-            raise DestinationError(f"{self.path} exists and is not a feedline store, so it is left alone")
+            raise self._foreign()
 
     def _is_our_folder(self, name: str) -> bool:
         """What is left of a store whose manifest is lost."""
@@ -47,32 +118,13 @@ class Staging:
         folder = os.path.join(self.path, name)
         return name in _FOLDERS and os.path.isdir(folder) and all(map(_is_ours, os.listdir(folder)))
 
-    def _stored_files(self) -> list[str]:
-        folders = [folder for folder in _FOLDERS if os.path.isdir(os.path.join(self.path, folder))]
-        names = [
-            f"{folder}/{name}" for folder in folders for name in os.listdir(os.path.join(self.path, folder))
-        ]
-        return [name for name in names if _is_ours(os.path.basename(name))]
-
     def _take_back(self) -> None:
         """Return to `work` whatever an interrupted publication left in the store unlisted."""
-        if not os.path.exists(os.path.join(self.work, _INTENT)):
-            return
-        listed = set(FILE_STEM.findall(self._manifest_bytes().decode(errors="replace")))
-        for name in self._stored_files():
-            if os.path.basename(name).partition(".")[0] not in listed:
+        if os.path.exists(os.path.join(self.work, INTENT)):
+            for name in self._unlisted():
                 os.replace(os.path.join(self.path, name), os.path.join(self.work, os.path.basename(name)))
 
-    def _manifest_bytes(self) -> bytes:
-        return _read(os.path.join(self.path, manifests.NAME))
-
-    def was_interrupted_after_publishing(self) -> bool:
-        intent = _read(os.path.join(self.work, _INTENT))
-        return bool(intent) and self._manifest_bytes().startswith(intent)
-
-    def publish(self, manifest: Manifest) -> None:
-        content = manifest.encode()
-        write_whole(os.path.join(self.work, _INTENT), content.partition(b"\n")[0])
+    def _move_in(self, manifest: Manifest) -> None:
         os.makedirs(os.path.join(self.path, "data"), exist_ok=True)
         waiting, folders = set(os.listdir(self.work)), set()
         for name in manifest.file_names():
@@ -82,27 +134,15 @@ class Staging:
                     os.makedirs(os.path.join(self.path, folder), exist_ok=True)
                     folders.add(folder)
                 os.replace(os.path.join(self.work, base), os.path.join(self.path, name))
-        if missing := set(manifest.file_names()) - set(self._stored_files()):
-            raise DestinationError(
-                f"{min(missing)} is not in {self.path}; was it removed during the conversion?"
-            )
         for folder in folders:
             sync_folder(os.path.join(self.path, folder))
+
+    def _commit(self, content: bytes) -> None:
         write_whole(os.path.join(self.path, manifests.NAME), content, staging=self.work)
         for folder in (self.path, *map(os.path.dirname, self._made)):
             sync_folder(folder)
-        self.tidy(manifest)
-
-    def tidy(self, manifest: Manifest) -> None:
-        """Remove every file of ours that `manifest` does not list."""
-        for name in set(self._stored_files()) - set(manifest.file_names()):
-            os.unlink(os.path.join(self.path, name))
-        with contextlib.suppress(OSError):
-            os.rmdir(os.path.join(self.path, "rejects"))
-        self._remove_work()
 
     def abandon(self) -> None:
-        """Leave the destination as it was found."""
         self._take_back()
         self._remove_work()
         empty = [] if is_store(self.path) else [os.path.join(self.path, folder) for folder in _FOLDERS]
@@ -111,9 +151,11 @@ class Staging:
                 os.rmdir(folder)
 
     def _remove_work(self) -> None:
+        with contextlib.suppress(OSError):
+            os.rmdir(os.path.join(self.path, "rejects"))
         # The intent and the lock go last: until then a rerun must know what happened, and others must wait.
         for entry in sorted(
-            os.scandir(self.work), key=lambda entry: (entry.name == _LOCK, entry.name == _INTENT)
+            os.scandir(self.work), key=lambda entry: (entry.name == LOCK, entry.name == INTENT)
         ):
             with contextlib.suppress(FileNotFoundError):
                 shutil.rmtree(entry) if entry.is_dir() else os.unlink(entry)
@@ -125,12 +167,9 @@ def _is_ours(name: str) -> bool:
     return bool(FILE_STEM.fullmatch(name.partition(".")[0])) and name.endswith((".arrow", ".bin", ".jsonl"))
 
 
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except FileNotFoundError:
-        return b""
+def is_store_file(name: str) -> bool:
+    folder, _, base = name.partition("/")
+    return folder in _FOLDERS and _is_ours(base)
 
 
 def _ancestry(path: str) -> list[str]:

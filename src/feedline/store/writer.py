@@ -4,11 +4,13 @@ import math
 import os
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from feedline.batch.retype import conform
 from feedline.store.aligned import AlignedFile
+from feedline.store.layout import buffers_with_nulls
 from feedline.store.manifest import Entry
 from feedline.store.sidecar import Sidecar
 
@@ -16,6 +18,7 @@ SEGMENT_BYTES = 4 << 20
 """The size of a shard's record batches: the least that a remote reader fetches."""
 
 
+@dataclass
 class ShardWriter:
     """Cuts batches into shards of about `shard_bytes`, as `<stem>.arrow` and `<stem>.bin` in `folder`.
 
@@ -23,27 +26,24 @@ class ShardWriter:
     attempts at one task may share the folder. `stem` takes the shard's number and its sidecar.
     """
 
-    def __init__(
-        self,
-        folder: str,
-        plain: pa.Schema,
-        shard_bytes: int,
-        stem: Callable[[int, bytes], str],
-        durable: bool = True,
-    ) -> None:
-        self.folder, self.plain, self.shard_bytes, self.stem, self.durable = (
-            folder,
-            plain,
-            shard_bytes,
-            stem,
-            durable,
-        )
+    folder: str
+    plain: pa.Schema
+    shard_bytes: int
+    stem: Callable[[int, bytes], str]
+    durable: bool = True
+    compression: str | None = None
+    finished: Callable[[Entry], None] = lambda shard: None
+
+    def __post_init__(self) -> None:
         self.shards: list[Entry] = []
         self.used_buffers: set[int] = set()
         """The buffers that some shard has."""
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = self._shard_filled = 0
         self._open: tuple[str, AlignedFile, pa.RecordBatchFileWriter] | None = None
+        self._compressed: list[
+            tuple[int, int]
+        ] = []  # The rows and expanded size of the open shard's segments.
 
     def __enter__(self) -> "ShardWriter":
         return self
@@ -87,13 +87,16 @@ class ShardWriter:
         if self._open is None:
             path = temporary_name(self.folder)
             file = AlignedFile(path)
-            self._open = (
-                path,
-                file,
-                pa.ipc.new_file(file, self.plain, options=pa.ipc.IpcWriteOptions(allow_64bit=True)),
+            options = pa.ipc.IpcWriteOptions(
+                allow_64bit=True, compression=self.compression, use_threads=False
             )
+            self._open = path, file, pa.ipc.new_file(file, self.plain, options=options)
         pending, self._pending = self._pending, []
-        self._open[2].write_batch(pending[0] if len(pending) == 1 else pa.concat_batches(pending))
+        segment = pending[0] if len(pending) == 1 else pa.concat_batches(pending)
+        self._open[2].write_batch(segment)
+        if self.compression:
+            self._compressed.append((len(segment), pa.ipc.get_record_batch_size(segment)))
+            self.used_buffers.update(buffers_with_nulls(segment))
         self._shard_filled += self._pending_bytes
         self._pending_bytes = 0
 
@@ -105,7 +108,9 @@ class ShardWriter:
         file.flush()
         with pa.memory_map(path) as mapped:
             size = mapped.size()
-            sidecar = Sidecar.of(mapped.read_buffer())
+            rows, sizes = [each[0] for each in self._compressed], [each[1] for each in self._compressed]
+            data = mapped.read_buffer()
+            sidecar = Sidecar.of_compressed(data, rows, sizes) if self.compression else Sidecar.of(data)
         if self.durable:
             os.fsync(file.fileno())
         file.close()
@@ -113,9 +118,11 @@ class ShardWriter:
         stem = self.stem(len(self.shards), content)
         write_whole(os.path.join(self.folder, f"{stem}.bin"), content, self.durable)
         os.replace(path, os.path.join(self.folder, f"{stem}.arrow"))
-        self._open, self._shard_filled = None, 0
-        self.shards.append(Entry(stem, int(sidecar.rows.sum()), size))
-        self.used_buffers.update((sidecar.buffers >= 0).any(axis=0).nonzero()[0].tolist())
+        self._open, self._shard_filled, self._compressed = None, 0, []
+        self.shards.append(Entry(stem, int(sidecar.rows.sum()), size, sum(sizes)))
+        if not self.compression:
+            self.used_buffers.update((sidecar.buffers >= 0).any(axis=0).nonzero()[0].tolist())
+        self.finished(self.shards[-1])
 
 
 def temporary_name(folder: str) -> str:

@@ -1,7 +1,7 @@
 """`fl.write`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,23 +10,35 @@ import xxhash
 
 from feedline.batch.categories import remember
 from feedline.batch.types import plain_schema, plain_type, type_name, unify
-from feedline.dataset.stored import Stored
-from feedline.errors import DataError, DestinationError, FeedlineError, StorageError, UsageError
+from feedline.dataset import stored
+from feedline.errors import (
+    DataError,
+    DestinationError,
+    FeedlineError,
+    StorageError,
+    UnreachableError,
+    UsageError,
+)
+from feedline.extras import require
 from feedline.settings import parse_size, thread_count
 from feedline.source.base import Source
 from feedline.source.files import PathLike
 from feedline.source.memory import as_source
-from feedline.source.partition import Partition, Plan, WrongGuess
+from feedline.source.partition import Engine, Partition, Plan, WrongGuess
 from feedline.source.progress import progress_bar
 from feedline.source.run import Threads, check_inputs, group, rejecter, run_plan
 from feedline.store.layout import validity_buffers
-from feedline.store.local import UNFINISHED, is_store, read_manifest
-from feedline.store.manifest import Manifest
-from feedline.store.staging import Staging
+from feedline.store.local import is_store, read_manifest
+from feedline.store.manifest import Entry, Manifest
+from feedline.store.staging import Staging, stage
+from feedline.store.storage import UNFINISHED, Folder, Options, Storage, storage_at
+from feedline.write.joining import join_small
+from feedline.write.sharing import shared
 from feedline.write.task import Result, Task
 
 SHARD_BYTES = 256_000_000
 _NAMED_INPUTS = 100
+_UPLOADS = 6
 
 
 def write(
@@ -36,45 +48,65 @@ def write(
     on_error: Literal["raise", "skip"] = "raise",
     shard_size: int | str | None = None,
     progress: bool = False,
-) -> Stored:
+    compression: Literal["zstd"] | None = None,
+    storage_options: Options | None = None,
+    working_dir: PathLike | None = None,
+    engine: Any = None,
+) -> stored.Store:
     """Convert `data` to a store: in parallel, in order, in bounded memory, and published all at once.
 
     With `"create"`, a store made from the very same inputs and recipe is returned as it is, and any other is
     refused. A run that is interrupted resumes. `on_error="skip"` lists bad records in `dataset.rejects`.
     Shards hold up to `shard_size` bytes: by default 256 MB, or less for small inputs so that all cores work.
+    `path` may be the URL of a bucket. Shards are then made in `working_dir`, or the temporary folder.
+    `engine` may be a SparkSession, whose executors then read, transform and write.
     """
     if mode not in ("create", "overwrite", "append"):
         raise UsageError(f"mode must be 'create', 'overwrite' or 'append', not {mode!r}")
+    if compression not in (None, "zstd"):
+        raise UsageError(f"the compression of a store must be 'zstd' or None, not {compression!r}")
     rejecter(on_error, [])
     shard_bytes = None if shard_size is None else parse_size(shard_size, "shard_size")
-    path = os.path.abspath(os.path.expanduser(path))
-    job = _Job(as_source(data), path, mode, on_error, shard_bytes, progress)
+    storage = storage_at(path, storage_options)
+    working_dir = None if working_dir is None else os.fspath(working_dir)
+    job = _Job(as_source(data), storage, mode, on_error, shard_bytes, progress, compression, working_dir)
+    job.engine = None if engine is None else _cluster(engine)
     # A finished store is checked without the lock, so that it may be read-only or shared by many ranks.
-    if mode == "create" and is_store(path) and not os.path.exists(os.path.join(path, UNFINISHED)):
-        job.check_is_same(read_manifest(path))
+    if mode == "create" and is_store(storage) and not storage.has(UNFINISHED):
+        job.check_is_same(read_manifest(storage))
     else:
         try:
-            with Staging(path) as staging:
+            with stage(storage) as staging:
                 job.run(staging)
         except OSError as error:
             if isinstance(error, FeedlineError) or error.errno is None:
                 raise
-            raise StorageError(error.errno, f"cannot write {path}: {error}") from error
-    return Stored(path)
+            raise StorageError(error.errno, f"cannot write {storage.path}: {error}") from error
+    return stored.open(storage)
+
+
+def _cluster(spark: Any) -> Engine:
+    require("pyspark", "spark")
+    from feedline.spark.cluster import Cluster
+
+    return Cluster(spark)
 
 
 @dataclass
 class _Job:
     source: Source
-    path: str
+    storage: Storage
     mode: str
     on_error: str
     shard_bytes: int | None
     progress: bool
+    compression: str | None
+    working_dir: str | None
+    engine: Engine | None = None
 
     def run(self, staging: Staging) -> None:
         try:
-            old = read_manifest(self.path) if self.mode != "overwrite" and is_store(self.path) else None
+            old = read_manifest(self.storage) if self.mode != "overwrite" and is_store(self.storage) else None
             if old and self.mode == "create":
                 self.check_is_same(old)
                 staging.tidy(old)
@@ -91,14 +123,26 @@ class _Job:
         except BaseException as error:
             # Finished work is kept for a rerun, unless the input or the call is at fault.
             at_fault = isinstance(error, FeedlineError) and not isinstance(error, StorageError)
-            if at_fault or not any(name.endswith(".json") for name in _listing(staging.work)):
+            if at_fault or not (isinstance(error, UnreachableError) or staging.has_finished_tasks()):
                 staging.abandon()
             raise
 
     def _tasks(self, plan: Plan) -> dict[int, Partition]:
         # The size follows from the data alone, so that every machine makes the same store.
         total = sum(partition.size for partition in plan.partitions)
-        return group(plan.partitions, self.shard_bytes or min(max(total // 64, 8 << 20), SHARD_BYTES))
+        return group(plan.partitions, self.shard_bytes or _default_size(total))
+
+    def _results(self, engine: Engine, task: Task, plan: Plan) -> tuple[list[Result], list[Entry]]:
+        tasks, results = self._tasks(plan), []
+        with progress_bar("converting", sum(each.size for each in tasks.values()), self.progress) as advance:
+            for number, result in engine.run(task, tasks):
+                results.append(result)
+                advance(tasks[number].size)
+        shards = [shard for result in results for shard in result.shards]
+        if plan.engine:  # Joining copies rows again, so unless a size is asked it is content with less.
+            size = self.shard_bytes or _default_size(sum(each.expanded or each.bytes for each in shards)) // 2
+            shards = join_small(engine, task, shards, size)
+        return results, shards
 
     def _convert(self, plan: Plan, exact: bool, old: Manifest | None, staging: Staging) -> Manifest:
         if not len(plan.schema):
@@ -107,21 +151,29 @@ class _Job:
         if old:
             _check_can_append(old.schema, plan.schema, exact)
         before = old or Manifest(plan.schema)
-        plain, tasks = plain_schema(before.schema), self._tasks(plan)
+        plain = plain_schema(before.schema)
         shard_bytes = self.shard_bytes or SHARD_BYTES
-        task = Task(staging.work, plain, shard_bytes, self.on_error, len(before.writes), plan.recipe)
-        # A spare thread keeps the cores busy while another waits for the disk.
-        engine = plan.engine or Threads(thread_count() + (not self.source.calls_python))
-        results: list[Result] = []
-        with progress_bar("converting", sum(each.size for each in tasks.values()), self.progress) as advance:
-            for number, result in engine.run(task, tasks):
-                results.append(result)
-                advance(tasks[number].size)
+        task = Task(
+            self.storage,
+            plain,
+            shard_bytes,
+            self.on_error,
+            len(before.writes),
+            plan.recipe,
+            self.compression,
+            self.working_dir,
+        )
+        # Spare threads keep the cores busy while others wait for the disk or the network.
+        spare = 0 if self.source.calls_python else 1 if isinstance(self.storage, Folder) else _UPLOADS
+        if cluster := plan.engine or self.engine:
+            with shared(cluster, task, plan.files) as checked:
+                results, shards = self._results(cluster, checked, plan)
+        else:
+            results, shards = self._results(Threads(thread_count() + spare), task, plan)
         check_inputs(plan)
 
         used = {buffer for result in results for buffer in result.used_buffers}
         categories = next((result.categories for result in results if result.categories), {})
-        shards = [shard for result in results for shard in result.shards]
         note = {
             "shards": len(shards),
             "inputs": [file.path for file in plan.files[:_NAMED_INPUTS]],
@@ -136,19 +188,25 @@ class _Job:
             sorted(used.intersection(validity_buffers(plain.types)).union(before.null_buffers)),
             before.rejects + [entry for result in results for entry in result.rejects],
             [*before.writes, note],
+            sorted({*before.requires, *filter(None, [self.compression])}),
         )
 
     def _digest(self, plan: Plan, fingerprints: Iterable[str | None]) -> str | None:
-        if plan.recipe is None or None in (known := list(fingerprints)):
+        known = [plan.fingerprint] if plan.fingerprint else list(fingerprints)
+        if plan.recipe is None or None in known:
             return None
-        facts = repr([known, plan.recipe, self.shard_bytes]).encode()
+        facts = repr([known, plan.recipe, self.shard_bytes, self.compression]).encode()
         return xxhash.xxh3_128_hexdigest(facts + plan.schema.serialize().to_pybytes())
+
+    def _fingerprints(self, plan: Plan) -> Iterator[str | None]:
+        for _, fingerprint in (plan.engine or self.engine or Threads()).run(_fingerprint, self._tasks(plan)):
+            yield fingerprint
 
     def check_is_same(self, old: Manifest) -> None:
         def differs(plan: Plan) -> bool:
-            engine = plan.engine or Threads()
-            fingerprints = (fingerprint for _, fingerprint in engine.run(_fingerprint, self._tasks(plan)))
-            return bool(self._digest(plan, fingerprints) != old.writes[0]["digest"])
+            return bool(
+                plan.recipe is None or self._digest(plan, self._fingerprints(plan)) != old.writes[0]["digest"]
+            )
 
         if len(old.writes) != 1:
             reason = "rows have been appended to it"
@@ -165,16 +223,16 @@ class _Job:
         else:
             return
         raise DestinationError(
-            f"{self.path} exists, and {reason}; replace it with mode='overwrite' or --overwrite"
+            f"{self.storage.path} exists, and {reason}; replace it with mode='overwrite' or --overwrite"
         )
+
+
+def _default_size(total: int) -> int:
+    return min(max(total // 64, 8 << 20), SHARD_BYTES)
 
 
 def _fingerprint(_: int, partition: Partition) -> str | None:
     return partition.fingerprint()
-
-
-def _listing(folder: str) -> list[str]:
-    return os.listdir(folder) if os.path.isdir(folder) else []
 
 
 def _repeats_last_write(manifest: Manifest) -> bool:
