@@ -18,6 +18,7 @@ import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from itertools import groupby
 from types import ModuleType
 from typing import Any, Literal
 
@@ -81,13 +82,13 @@ def export(
             raise DataError("there is nothing to export: the input has no columns")
         total = sum(partition.size for plan in plans.values() for partition in plan.partitions)
         with progress_bar("exporting", total, progress) as advance:
-            job = Job(plans, destination.result, owns is not None, destination.work, on_error, advance)
+            job = Job(plans, path, destination.result, owns is not None, destination.work, on_error, advance)
             rows = module.export(job, **options)
         for plan in plans.values():
             if plan.engine:  # Reading here has checked them already.
                 check_inputs(plan)
         destination.publish()
-        return Exported(destination.path, rows, job.rejects)
+        return Exported(destination.path, rows, _in_line_order(job.rejects))
 
     try:
         with Destination(path, mode == "overwrite", owns) as destination:
@@ -100,6 +101,12 @@ def export(
         if isinstance(error, FeedlineError) or error.errno is None:
             raise
         raise StorageError(error.errno, f"cannot write {path}: {error}") from error
+
+
+def _in_line_order(rejects: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Within a block, the reader's come before the format's."""
+    by_file = groupby(rejects, lambda reject: reject["file"])
+    return [each for _, own in by_file for each in sorted(own, key=lambda reject: reject["line"] or 0)]
 
 
 _LAYOUTS = {"kdd2020": "hdf5", "disk": "huggingface", "hub": "huggingface"}

@@ -20,6 +20,8 @@ def _data(block: Block, reject: Reject) -> pa.RecordBatch:
 class Job:
     splits: Mapping[str | None, Plan]
     """By name. Data that is not in splits has the name None."""
+    name: str
+    """The destination, as the user spelt it."""
     result: str
     """The file to write, or the empty folder to fill."""
     is_folder: bool

@@ -1,5 +1,6 @@
 """What the readers of binary files share."""
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -92,3 +93,23 @@ def digest_batches(batches: Iterable[pa.RecordBatch]) -> str:
         for column in data.columns:
             add(to_plain(column) if "dictionary<" in str(column.type) else column)
     return state.hexdigest()
+
+
+def expanded(file: InputFile) -> pa.NativeFile:
+    return pa.CompressedInputStream(file.open(), file.codec) if file.codec else file.open()
+
+
+class SharedDigest:
+    """A whole file's digest, for partitions whose bytes are scattered through it. It is computed once."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file, self._digest, self._lock = file, "", threading.Lock()
+
+    def __call__(self) -> str:
+        self._file.check_unchanged()
+        with self._lock:
+            self._digest = self._digest or self._file.digest()
+        return self._digest
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SharedDigest, (self._file,), {"_digest": self._digest}

@@ -7,6 +7,7 @@ arguments, and the arrays are then built from checked bytes.
 import io
 import math
 import pickle
+import pickletools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,9 +20,17 @@ from feedline.settings import limits
 def load_pickle(content: bytes | memoryview, path: str) -> Any:
     """Dicts, lists, tuples, numbers, text, bytes and NumPy arrays. Python 2's `str` becomes text."""
     try:
+        _check_memo(content)
         return _resolve(_Unpickler(io.BytesIO(content), encoding="latin1").load(), {}, 0)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise DataError(f"{path} is not a pickle of plain data and arrays: {error}") from None
+
+
+def _check_memo(content: bytes | memoryview) -> None:
+    """The unpickler allocates as many slots as the highest number says, however short the pickle."""
+    for opcode, argument, _ in pickletools.genops(io.BytesIO(content)):
+        if opcode.name.endswith("PUT") and argument is not None and argument > len(content):
+            raise ValueError("it is damaged")
 
 
 class _Dtype:

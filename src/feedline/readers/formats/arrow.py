@@ -10,6 +10,7 @@ from feedline.batch.retype import conform
 from feedline.readers.binary import (
     check_expansion,
     digest_batches,
+    expanded,
     joined_schema,
     narrowed,
     parsing,
@@ -40,10 +41,10 @@ def plan_files(files: list[InputFile], adapt: Callable[[pa.Schema], pa.Schema] =
 
 def _open(file: InputFile) -> pa.NativeFile:
     """A local file is mapped, so that its batches cost nothing until they are used."""
-    if file.codec:
-        return pa.CompressedInputStream(file.open(), file.codec)
+    if file.codec or type(file) is not InputFile:
+        return expanded(file)
     file.check_unchanged()
-    return pa.memory_map(file.location) if type(file) is InputFile else file.open()
+    return pa.memory_map(file.location)
 
 
 def _batches(
@@ -80,7 +81,7 @@ class _Batches(Partition):
     size: int
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
-        schema, first, expanded = narrowed(self.schema, columns), 0, 0
+        schema, first, total = narrowed(self.schema, columns), 0, 0
         with parsing(self.file, "Arrow"):
             for data in _batches(self.file, self.numbers)[2]:
                 data = with_count(
@@ -88,7 +89,7 @@ class _Batches(Partition):
                 )
                 data.validate(full=True)  # Nothing else checks the offsets in a damaged file.
                 size = data.get_total_buffer_size()
-                check_expansion(self.file, expanded := expanded + size)
+                check_expansion(self.file, total := total + size)
                 step = max(1, len(data) * (PARTITION_BYTES // 2) // (size + 1))
                 for start in range(0, len(data), step):
                     yield Block(

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".parquet", ".parq", ".pq")
 _BLOCK_BYTES = 4 << 20
-_FIRST_ROWS = 1024
+_FIRST_ROWS = 64
 """A footer does not tell how large repeated values become, so the size of the blocks follows from the first."""
 
 
