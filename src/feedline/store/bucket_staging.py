@@ -5,7 +5,7 @@ from feedline.store import manifest as manifests
 from feedline.store.bucket import Bucket
 from feedline.store.lease import Lease
 from feedline.store.local import is_store
-from feedline.store.staging import INTENT, LOCK, Staging, is_store_file
+from feedline.store.staging import LOCK, Staging, is_store_file
 from feedline.store.storage import UNFINISHED
 
 
@@ -29,9 +29,9 @@ class BucketStaging(Staging):
     def _move_in(self, manifest: manifests.Manifest) -> None:
         self._lease.renew()
 
-    def _commit(self, content: bytes) -> None:
+    def _put(self, name: str, content: bytes) -> None:
         self._lease.renew()
-        self.storage.write(manifests.NAME, content)
+        self.storage.write(name, content)
 
     def tidy(self, manifest: manifests.Manifest) -> None:
         self._lease.renew()
@@ -43,9 +43,9 @@ class BucketStaging(Staging):
         except DestinationError:  # What is there belongs to another writer now.
             return
         self.storage.delete(self._unlisted())
+        if not self.was_interrupted_after_publishing():
+            self._drop_intent()
         self._remove_work()
 
     def _remove_work(self) -> None:
-        names = set(self.storage.names(UNFINISHED)) - {LOCK}
-        for part in (names - {INTENT}, names & {INTENT}):
-            self.storage.delete(f"{UNFINISHED}/{name}" for name in part)
+        self.storage.delete(f"{UNFINISHED}/{name}" for name in self.storage.names(UNFINISHED) if name != LOCK)

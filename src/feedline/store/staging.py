@@ -17,7 +17,9 @@ from feedline.store.storage import UNFINISHED, Folder, Storage
 from feedline.store.writer import sync_folder, write_whole
 
 _FOLDERS = ("data", "checksums", "rejects")
-LOCK, INTENT = "lock", "publishing"
+LOCK = "lock"
+INTENT = ".publishing"
+"""Names the manifest that a writer is about to publish. Removing it is the writer's very last step."""
 
 
 class Staging(contextlib.AbstractContextManager["Staging"]):
@@ -30,24 +32,29 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
         return any(name.endswith(".json") for name in self.storage.names(UNFINISHED))
 
     def was_interrupted_after_publishing(self) -> bool:
-        intent = self._read(f"{UNFINISHED}/{INTENT}")
+        intent = self._read(INTENT)
         return bool(intent) and self._read(manifests.NAME).startswith(intent)
 
     def publish(self, manifest: Manifest) -> None:
         content = manifest.encode()
-        self.storage.write(f"{UNFINISHED}/{INTENT}", content.partition(b"\n")[0])
+        self._put(INTENT, content.partition(b"\n")[0])
         self._move_in(manifest)
         if missing := set(manifest.file_names()) - set(self._stored_files()):
             raise DestinationError(
                 f"{min(missing)} is not in {self.path}; was it removed during the conversion?"
             )
-        self._commit(content)
+        self._put(manifests.NAME, content)
         self.tidy(manifest)
 
     def tidy(self, manifest: Manifest) -> None:
         """Remove every file of ours that `manifest` does not list."""
         self.storage.delete(set(self._stored_files()) - set(manifest.file_names()))
         self._remove_work()
+        self._drop_intent()
+
+    def _drop_intent(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.storage.delete([INTENT])
 
     @abstractmethod
     def abandon(self) -> None:
@@ -58,8 +65,8 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
         """Give the new files their final names, durably."""
 
     @abstractmethod
-    def _commit(self, content: bytes) -> None:
-        """Replace the manifest."""
+    def _put(self, name: str, content: bytes) -> None:
+        """Replace a file at the top of the store, durably."""
 
     @abstractmethod
     def _remove_work(self) -> None: ...
@@ -120,7 +127,7 @@ class FolderStaging(Staging):
 
     def _take_back(self) -> None:
         """Return to `work` whatever an interrupted publication left in the store unlisted."""
-        if os.path.exists(os.path.join(self.work, INTENT)):
+        if os.path.exists(os.path.join(self.path, INTENT)):
             for name in self._unlisted():
                 os.replace(os.path.join(self.path, name), os.path.join(self.work, os.path.basename(name)))
 
@@ -137,13 +144,15 @@ class FolderStaging(Staging):
         for folder in folders:
             sync_folder(os.path.join(self.path, folder))
 
-    def _commit(self, content: bytes) -> None:
-        write_whole(os.path.join(self.path, manifests.NAME), content, staging=self.work)
+    def _put(self, name: str, content: bytes) -> None:
+        write_whole(os.path.join(self.path, name), content, staging=self.work)
         for folder in (self.path, *map(os.path.dirname, self._made)):
             sync_folder(folder)
 
     def abandon(self) -> None:
         self._take_back()
+        if not self.was_interrupted_after_publishing():
+            self._drop_intent()
         self._remove_work()
         empty = [] if is_store(self.path) else [os.path.join(self.path, folder) for folder in _FOLDERS]
         for folder in [*empty, *self._made]:
@@ -153,10 +162,8 @@ class FolderStaging(Staging):
     def _remove_work(self) -> None:
         with contextlib.suppress(OSError):
             os.rmdir(os.path.join(self.path, "rejects"))
-        # The intent and the lock go last: until then a rerun must know what happened, and others must wait.
-        for entry in sorted(
-            os.scandir(self.work), key=lambda entry: (entry.name == LOCK, entry.name == INTENT)
-        ):
+        entries = list(os.scandir(self.work)) if os.path.isdir(self.work) else []
+        for entry in sorted(entries, key=lambda entry: entry.name == LOCK):  # Others must wait to the end.
             with contextlib.suppress(FileNotFoundError):
                 shutil.rmtree(entry) if entry.is_dir() else os.unlink(entry)
         with contextlib.suppress(OSError):

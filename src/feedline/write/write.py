@@ -30,7 +30,7 @@ from feedline.source.run import Threads, check_inputs, group, rejecter, run_plan
 from feedline.store.layout import validity_buffers
 from feedline.store.local import is_store, read_manifest
 from feedline.store.manifest import Entry, Manifest
-from feedline.store.staging import Staging, stage
+from feedline.store.staging import INTENT, Staging, stage
 from feedline.store.storage import UNFINISHED, Folder, Options, Storage, storage_at
 from feedline.write.joining import join_small
 from feedline.write.sharing import shared
@@ -72,7 +72,7 @@ def write(
     job = _Job(as_source(data), storage, mode, on_error, shard_bytes, progress, compression, working_dir)
     job.engine = None if engine is None else _cluster(engine)
     # A finished store is checked without the lock, so that it may be read-only or shared by many ranks.
-    if mode == "create" and is_store(storage) and not storage.has(UNFINISHED):
+    if mode == "create" and is_store(storage) and not (storage.has(UNFINISHED) or storage.size(INTENT)):
         job.check_is_same(read_manifest(storage))
     else:
         try:
@@ -175,6 +175,7 @@ class _Job:
         used = {buffer for result in results for buffer in result.used_buffers}
         categories = next((result.categories for result in results if result.categories), {})
         note = {
+            "append": self.mode == "append",
             "shards": len(shards),
             "inputs": [file.path for file in plan.files[:_NAMED_INPUTS]],
             "input_count": len(plan.files),
@@ -236,10 +237,10 @@ def _fingerprint(_: int, partition: Partition) -> str | None:
 
 
 def _repeats_last_write(manifest: Manifest) -> bool:
-    """Whether the newest write made the same shards as the one before it."""
+    """Whether the newest append made the same shards as an append just before it."""
     before, count = (note["shards"] for note in manifest.writes[-2:])
     sums = [shard.checksum for shard in manifest.shards[len(manifest.shards) - before - count :]]
-    return bool(before == count and sums[:count] == sums[count:])
+    return bool(manifest.writes[-2]["append"] and before == count and sums[:count] == sums[count:])
 
 
 def _check_can_append(stored: pa.Schema, new: pa.Schema, exact: bool) -> None:
