@@ -46,13 +46,13 @@ class Sessions:
         }
         os.environ.update(self.environment)
 
-    def get(self, master, **settings):
+    def get(self, master, settings=()):
         from pyspark.sql import SparkSession
 
         if master != self.master:
             if self.session:
                 self.session.stop()
-            settings |= {**_SETTINGS, "spark.sql.warehouse.dir": str(self.folder / "warehouse")}
+            settings = {**_SETTINGS, **dict(settings), "spark.sql.warehouse.dir": str(self.folder / "warehouse")}
             self.session = SparkSession.builder.master(master).config(map=settings).getOrCreate()
             self.master = master
         return self.session

@@ -3,7 +3,9 @@
 import os
 import sys
 import time
+import warnings
 from contextlib import contextmanager
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +21,7 @@ FILES = 4
 @contextmanager
 def session(folder):
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable, PYTHONWARNINGS="ignore")
+    warnings.filterwarnings("ignore", "PySpark does not yet")
     from pyspark.sql import SparkSession
 
     settings = {
@@ -102,6 +105,15 @@ def write_large(folder):
 
 
 @case
+def write_query(folder):
+    with session(folder) as spark:
+        frame = examples(spark, folder, 400_000, 128).dropDuplicates(["caption"]).orderBy("label")
+        return compare_writes(
+            frame, folder, 400_000, "Deduplicated and sorted DataFrame to a store, 220 MB", 2
+        )
+
+
+@case
 def stream(folder):
     import datasets
 
@@ -114,9 +126,13 @@ def stream(folder):
             assert sum(len(batch["id"]) for batch in loader) == rows
 
         ours = rows / seconds(epoch, 3, cache.clear)
+        # A quarter stands for the epoch, and its wait for the first row is not counted.
+        batches = datasets.IterableDataset.from_spark(frame).iter(256)
+        next(batches)
         start = time.perf_counter()
-        assert sum(len(batch["id"]) for batch in datasets.IterableDataset.from_spark(frame).iter(256)) == rows
-        theirs = rows / (time.perf_counter() - start)
+        theirs = sum(len(batch["id"]) for batch in islice(batches, rows // 4 // 256)) / (
+            time.perf_counter() - start
+        )
     return Row(
         "First epoch of a streamed DataFrame, counting included", "rows/s", ours, {"Hugging Face": theirs}, 10
     )

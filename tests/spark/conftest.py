@@ -1,4 +1,5 @@
 import pytest
+from remote_support import own_cache, proxy, s3  # noqa: F401
 from spark_support import LOCAL, Sessions
 
 

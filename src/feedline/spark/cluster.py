@@ -13,7 +13,7 @@ from pyspark import inheritable_thread_target
 
 from feedline.errors import UsageError
 from feedline.source.partition import Partition
-from feedline.source.run import in_order
+from feedline.source.run import Run, in_order
 from feedline.spark.shipping import Failure, Job, Packer, Shipment, dumps, results_of
 
 T = TypeVar("T")
@@ -73,10 +73,17 @@ class Cluster:
                 if not finished or self.context.getConf().get("spark.speculation", "").lower() == "true":
                     self._settle(tag)
 
+    def everywhere(self, call: Callable[[], None]) -> None:
+        """Spark cannot be told where to run a task, but spreads a job over every free core."""
+        if self.context.master.partition("[")[0] == "local":
+            return call()
+        idle = dict.fromkeys(range(self.context.defaultParallelism), Run([]))
+        list(self.run(lambda number, partition: call(), idle))
+
     def waves(self, job: Job, partitions: Mapping[int, Partition]) -> Iterator[Wave]:
-        packer, pickled, waiting = Packer(), dumps(job), iter(partitions.items())
+        waiting = iter(partitions.items())
         for size in self.wave_sizes():
-            packed, total = {}, 0
+            packer, packed, total = Packer(), {}, 0
             for number, partition in islice(waiting, size):
                 packed[number] = packer.pack(number, partition)
                 total += len(packed[number])
@@ -84,17 +91,17 @@ class Cluster:
                     break
             if not packed:
                 return
-            shipment = Shipment(pickled, dict(packer.common))
-            yield list(packed), partial(self._run_packed, shipment, list(packed.values()))
+            # In the function they travel as a broadcast, whose size is not limited as that of a task is.
+            run = partial(_run_packed, Shipment(dumps(job), packer.common), list(packed.values()))
+            results = self.context.parallelize(range(len(packed)), len(packed)).flatMap(run)
+            results.id()  # This binds broadcast variables, which only the thread that pickled them knows.
+            yield list(packed), results.collect
 
     def wave_sizes(self) -> Iterable[int]:
         size = 4 * self.context.defaultParallelism
         while True:
             yield size
             size = min(2 * size, max(1024, 16 * self.context.defaultParallelism))
-
-    def _run_packed(self, shipment: Shipment, packed: list[bytes]) -> Any:
-        return self.context.parallelize(packed, len(packed)).flatMap(shipment.run).collect()
 
     def _settle(self, tag: str) -> None:
         """Wait for the attempts that Spark is killing, so that none writes after the caller has tidied up."""
@@ -105,3 +112,7 @@ class Cluster:
                 (info := tracker.getStageInfo(stage)) and info.numActiveTasks and time.monotonic() < deadline
             ):
                 time.sleep(0.05)
+
+
+def _run_packed(shipment: Shipment, packed: list[bytes], index: int) -> Iterator[tuple[int, bytes]]:
+    return shipment.run(packed[index])

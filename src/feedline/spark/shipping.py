@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import pyarrow as pa
 from pyspark import TaskContext, cloudpickle
+from pyspark.errors import PySparkRuntimeError
 
 from feedline.dataset.base import Dataset
 from feedline.errors import FeedlineError, UsageError
@@ -55,7 +56,7 @@ def dumps(value: Any, refer: Callable[[Any], Any] | None = None) -> bytes:
         pickler.persistent_id = refer
     try:
         pickler.dump(value)
-    except (pickle.PicklingError, TypeError) as error:
+    except (pickle.PicklingError, TypeError, PySparkRuntimeError) as error:
         raise UsageError(f"what runs on Spark's executors must pickle, but: {error}") from error
     return sink.getvalue()
 
