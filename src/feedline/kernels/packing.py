@@ -6,14 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.kernels.compile import kernel
-from feedline.kernels.memory import copy, prefetch, store32
+from feedline.kernels.memory import copy
+from feedline.kernels.spans import prefetch_span
 
 Words = NDArray[np.int64]
+Ids = NDArray[np.int32]
 
 IGNORED = -100
 # A column's fields: where its rows go, an item's bytes, and where a row of its padding is.
 OUT, WIDTH, PADDING = range(3)
-_AHEAD = 4
+_AHEAD = 3
 
 
 @kernel
@@ -54,30 +56,34 @@ def renumber(keys: Words, numbers: Words) -> None:
 
 @kernel
 def fill_packs(
-    edges: Words, counts: Words, addresses: Words, columns: Words, length: int, positions: int, segments: int
+    edges: Words, counts: Words, addresses: Words, columns: Words, length: int, positions: Ids, segments: Ids
 ) -> None:
-    """Pack i is the pieces `edges[i]` to `edges[i + 1] - 1`, of `counts` items at `addresses[column]`."""
+    """Pack i is the pieces `edges[i]` to `edges[i + 1] - 1`, of `counts` items at `addresses[column]`.
+
+    `positions` and `segments` are flat, or empty if they are not wanted.
+    """
     for pack in range(len(edges) - 1):
         at = pack * length
         for piece in range(edges[pack], edges[pack + 1] + 1):
             is_padding = piece == edges[pack + 1]
             count = (pack + 1) * length - at if is_padding else counts[piece]
             for j in range(len(columns)):
-                if piece + _AHEAD < len(counts):
-                    prefetch(addresses[j, piece + _AHEAD])
+                width = columns[j, WIDTH]
+                if not is_padding and piece + _AHEAD < len(counts):
+                    prefetch_span(addresses[j, piece + _AHEAD], min(counts[piece + _AHEAD] * width, 4096))
                 source = columns[j, PADDING] if is_padding else addresses[j, piece]
-                copy(columns[j, OUT] + at * columns[j, WIDTH], source, count * columns[j, WIDTH])
-            real = 0 if is_padding else 1
-            for k in range(count):
-                store32(positions + 4 * (at + k), k * real)
+                copy(columns[j, OUT] + at * width, source, count * width)
+            real, first = 0 if is_padding else 1, np.uint64(at)
+            for k in range(count if len(positions) else 0):
+                positions[first + np.uint64(k)] = k * real
             segment = (piece - edges[pack] + 1) * real
-            for k in range(count):
-                store32(segments + 4 * (at + k), segment)
+            for k in range(count if len(segments) else 0):
+                segments[first + np.uint64(k)] = segment
             at += count
 
 
 @kernel
-def make_labels(tokens: NDArray[Any], positions: NDArray[np.int32], labels: NDArray[Any]) -> None:
+def make_labels(tokens: NDArray[Any], positions: Ids, labels: NDArray[Any]) -> None:
     for i in range(len(labels)):
         token = np.int64(tokens[i])
         labels[i] = token if positions[i] else IGNORED

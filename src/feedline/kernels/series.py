@@ -11,9 +11,9 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.compile import kernel
-from feedline.kernels.gather import _copy_short
-from feedline.kernels.memory import prefetch
+from feedline.kernels.compile import helper, kernel
+from feedline.kernels.memory import copy
+from feedline.kernels.spans import prefetch_span
 
 Words = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -44,30 +44,23 @@ def _value(_: Any, address: Any, like: Any) -> Any:
 
 def _scaler(lanes: int) -> Any:
     @intrinsic
-    def scale(_: Any, to: Any, source: Any, mean: Any, factor: Any, like: Any, out_like: Any) -> Any:
-        """Store `(values - mean) * factor`. Those two are numbers, or the addresses of one for each lane."""
+    def scale(_: Any, to: Any, source: Any, means: Any, factors: Any, like: Any, out_like: Any) -> Any:
+        """Store `(values - means) * factors`, which are all addresses, for one vector."""
 
         def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            def spread(value: Any) -> Any:
-                if isinstance(mean, types.Integer):
-                    return _load_floats(context, builder, value, types.float64, lanes)
-                vector = ir.VectorType(ir.DoubleType(), lanes)(None)
-                for lane in range(lanes):
-                    vector = builder.insert_element(vector, value, ir.IntType(32)(lane))
-                return vector
-
+            mean, factor = (_load_floats(context, builder, at, types.float64, lanes) for at in args[2:4])
             values = _load_floats(context, builder, args[1], like.dtype, lanes)
-            values = builder.fmul(builder.fsub(values, spread(args[2])), spread(args[3]))
+            values = builder.fmul(builder.fsub(values, mean), factor)
             if out_like.dtype == types.float32:
                 values = builder.fptrunc(values, ir.VectorType(ir.FloatType(), lanes))
             builder.store(values, builder.inttoptr(args[0], values.type.as_pointer()), align=1)
 
-        return types.void(types.int64, types.int64, mean, factor, like, out_like), build
+        return types.void(types.int64, types.int64, types.int64, types.int64, like, out_like), build
 
     return scale
 
 
-_scale1, _scale4, _scale8 = map(_scaler, (1, 4, LANES))
+_scale_one, _scale_lanes = _scaler(1), _scaler(LANES)
 
 
 @kernel
@@ -135,72 +128,58 @@ def find_windows(
             out[2, i] = bases[np.uint64(series)] + start * width
 
 
+@helper
+def _copy_vectors(to: int, source: int, size: int) -> None:
+    """A call to memcpy would cost more than a short window. The last move overlaps the one before it."""
+    if size > 512 or size < 16:
+        copy(to, source, size)
+    elif size < 32:
+        copy(to, source, 16)
+        copy(to + size - 16, source + size - 16, 16)
+    else:
+        at = 0
+        while True:
+            copy(to + at, source + at, 32)
+            if at == size - 32:
+                break
+            at = min(at + 32, size - 32)
+
+
 @kernel
 def copy_windows(addresses: Words, x: int, x_bytes: int, y: int, y_bytes: int) -> None:
     for i in range(len(addresses)):
         if i + _AHEAD < len(addresses):
-            for ahead in range(0, min(x_bytes + y_bytes + 63, 256), 64):
-                prefetch(addresses[i + _AHEAD] + ahead)
-        _copy_short(x + i * x_bytes, addresses[i], x_bytes)
-        _copy_short(y + i * y_bytes, addresses[i] + x_bytes, y_bytes)
+            prefetch_span(addresses[i + _AHEAD], min(x_bytes + y_bytes, 512))
+        _copy_vectors(x + i * x_bytes, addresses[i], x_bytes)
+        _copy_vectors(y + i * y_bytes, addresses[i] + x_bytes, y_bytes)
 
 
 @kernel
-def scale_windows(
-    addresses: Words, series: Words, scales: Floats, like: Any, x: Any, y: Any, means: Floats, stds: Floats
+def scale_spans(
+    addresses: Words, counts: Words, series: Words, scales: Floats, like: Any, out: Any, cycle: Floats
 ) -> None:
-    """Fills `x` and `y`, which are `[windows, values]`, for one channel.
+    """Join `counts[i]` standardised steps from each address in `out`, and point `addresses` at them.
 
-    `scales[series, :, channel]` is the mean, the deviation and its inverse.
+    `scales[:, series, channel]` is the mean and the inverse of the deviation. `cycle` is scratch space
+    `[2, channels + LANES]`: it repeats them, so that a vector may start at any channel.
     """
-    wide, narrow = like.itemsize, x.itemsize
+    wide, narrow, channels = like.itemsize, out.itemsize, scales.shape[2]
+    mean, to = np.int64(cycle.ctypes.data), np.int64(out.ctypes.data)
+    factor, turn = mean + 8 * cycle.shape[1], LANES % channels
     for i in range(len(addresses)):
         if i + _AHEAD < len(addresses):
-            for ahead in range(0, 256, 64):
-                prefetch(addresses[i + _AHEAD] + ahead)
-        one, source = np.uint64(series[i]), addresses[i]
-        mean, factor = scales[one, 0, 0], scales[one, 2, 0]
-        means[i, 0], stds[i, 0] = mean, scales[one, 1, 0]
-        for part in range(2):
-            count = y.shape[1] if part else x.shape[1]
-            to = np.int64(y.ctypes.data if part else x.ctypes.data) + i * count * narrow
-            if count >= LANES:  # The last vector overlaps the one before it.
-                at = count - LANES
-                while at > 0:
-                    _scale8(to + at * narrow, source + at * wide, mean, factor, like, x)
-                    at -= LANES
-                _scale8(to, source, mean, factor, like, x)
-            elif count >= 4:
-                _scale4(to, source, mean, factor, like, x)
-                _scale4(to + (count - 4) * narrow, source + (count - 4) * wide, mean, factor, like, x)
-            else:
-                at = count
-                while at > 0:
-                    at -= 1
-                    _scale1(to + at * narrow, source + at * wide, mean, factor, like, x)
-            source += count * wide
-
-
-@kernel
-def scale_channels(
-    addresses: Words, series: Words, scales: Floats, like: Any, x: Any, y: Any, cycle: Floats
-) -> None:
-    """Like `scale_windows`, for any number of channels. `cycle` is scratch space `[2, channels + LANES]`."""
-    wide, narrow, channels = like.itemsize, x.itemsize, scales.shape[2]
-    mean, factor = np.int64(cycle.ctypes.data), np.int64(cycle.ctypes.data) + 8 * cycle.shape[1]
-    turn = LANES % channels
-    for i in range(len(addresses)):
-        source, channel = addresses[i], 0
-        for k in range(cycle.shape[1] if i == 0 or series[i] != series[i - 1] else 0):
-            cycle[0, k], cycle[1, k] = scales[series[i], 0, channel], scales[series[i], 2, channel]
+            prefetch_span(addresses[i + _AHEAD], min(counts[i + _AHEAD] * channels * wide, 512))
+        source, count, at, phase, channel = addresses[i], counts[i] * channels, 0, 0, 0
+        for k in range(cycle.shape[1]):
+            cycle[0, k], cycle[1, k] = scales[0, series[i], channel], scales[1, series[i], channel]
             channel = channel + 1 if channel + 1 < channels else 0
-        for part in range(2):
-            count, at, phase = y.shape[1] if part else x.shape[1], 0, 0
-            to = np.int64(y.ctypes.data if part else x.ctypes.data) + i * count * narrow
-            while at + LANES <= count:
-                _scale8(to + at * narrow, source + at * wide, mean + 8 * phase, factor + 8 * phase, like, x)
-                at, phase = at + LANES, phase + turn - (channels if phase + turn >= channels else 0)
-            while at < count:
-                _scale1(to + at * narrow, source + at * wide, mean + 8 * phase, factor + 8 * phase, like, x)
-                at, phase = at + 1, phase + 1
-            source += count * wide
+        while at + LANES <= count:
+            _scale_lanes(
+                to + at * narrow, source + at * wide, mean + 8 * phase, factor + 8 * phase, like, out
+            )
+            at, phase = at + LANES, phase + turn - (channels if phase + turn >= channels else 0)
+        while at < count:
+            _scale_one(to + at * narrow, source + at * wide, mean + 8 * phase, factor + 8 * phase, like, out)
+            at, phase = at + 1, phase + 1
+        addresses[i] = to
+        to += count * narrow

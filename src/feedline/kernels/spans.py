@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.kernels.checksum import BASE, verify_range
-from feedline.kernels.compile import kernel
+from feedline.kernels.compile import helper, kernel
 from feedline.kernels.gather import DONE, FILE_WORDS, UNMAPPED, _search
-from feedline.kernels.memory import copy, load8, load64, store8
+from feedline.kernels.memory import copy, load8, load64, prefetch, store8
 
 Words = NDArray[np.int64]
 
@@ -60,6 +60,14 @@ def find_spans(
                     return i
                 out[j, i] = 8 * base + bit if columns[j, IS_BOOLEAN] else base + (bit >> 3)
     return DONE
+
+
+@helper
+def prefetch_span(address: int, size: int) -> None:
+    line = address & -64
+    while line < address + size:
+        prefetch(line)
+        line += 64
 
 
 @kernel

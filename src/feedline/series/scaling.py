@@ -13,7 +13,7 @@ _ROUNDING = 8 * np.finfo(np.float64).eps
 
 
 def standard_scales(series: Series, lengths: Rows, firsts: Rows | None = None) -> Array:
-    """`[series, 3, channels]`: the mean of the first `lengths` steps, their deviation, and its inverse.
+    """`[3, series, channels]`: the mean of the first `lengths` steps, one over their deviation, and that.
 
     Given the `firsts` of groups of neighbouring rows, each group is measured as one series.
     """
@@ -27,7 +27,7 @@ def standard_scales(series: Series, lengths: Rows, firsts: Rows | None = None) -
         raise series.error(row, "has values too large to standardise; rescale them, or pass scale=None")
     # A constant series is only shifted, and so is one that varies by rounding alone.
     deviations[deviations <= _ROUNDING * np.abs(means)] = 1
-    return np.stack([means, deviations, 1 / deviations], axis=1)
+    return np.stack([means, 1 / deviations, deviations])
 
 
 def _pool(counts: Array, means: Array, squares: Array, firsts: Rows) -> tuple[Array, Array, Array]:
@@ -42,8 +42,8 @@ def _pool(counts: Array, means: Array, squares: Array, firsts: Rows) -> tuple[Ar
 
 
 def no_scales(series: Series) -> Array:
-    scales = np.ones((len(series.lengths), 3, series.channels))
-    scales[:, 0] = 0
+    scales = np.ones((3, len(series.lengths), series.channels))
+    scales[0] = 0
     return scales
 
 

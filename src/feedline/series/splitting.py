@@ -20,7 +20,7 @@ from feedline.dataset.base import identity_of
 from feedline.errors import DataError, RecordError, UsageError
 from feedline.order.checks import whole
 from feedline.series.cutting import Cutter, output_type
-from feedline.series.scaling import standard_scales
+from feedline.series.scaling import no_scales, standard_scales
 from feedline.series.values import ID, PIECE, Series, as_dataset
 from feedline.series.windowing import Report, SeriesView, Windows, checked_shape, warn_of_short
 
@@ -185,9 +185,9 @@ class _Continued(SeriesView):
         self._horizon = horizons[0] if len(horizons) == 1 else None
         super().__init__(cutter, input_length, self._horizon)
         self.parents, scales = (cutter.series.dataset, test.dataset), cutter.scales
-        if scales is not None:
-            scales = np.ones((len(test.lengths), *scales.shape[1:]))
-            scales[rows] = cutter.scales[inputs]  # type: ignore[index]
+        if cutter.scales is not None:
+            scales = no_scales(test)
+            scales[:, rows] = cutter.scales[:, inputs]
         elif cutter.dtype not in (test.stored.dtype, np.float32, np.float64):
             raise DataError(
                 f"test values are {test.stored.dtype}, unlike the training values; pass dtype='float64'"
@@ -202,7 +202,7 @@ class _Continued(SeriesView):
     def fetch(self, request: Request) -> Chunk:
         inputs, firsts, rows, starts, counts = np.ascontiguousarray(self._table[:, request.rows])
         made: dict[str, Column] = {**_cut(self._cutter, inputs, firsts, self.input_length, 0)}
-        made |= {"series": inputs, "start": firsts}
+        made |= {"series": inputs, "start": firsts, **self._cutter.statistics(inputs)}
         names = [name for name in ("y", "y_filled") if name in made]
         if self._horizon is not None:
             targets = self._cut_targets(rows, starts, self._horizon)
@@ -224,5 +224,5 @@ class _Continued(SeriesView):
 
 def _cut(cutter: Cutter, rows: Rows, starts: Rows, input_length: int, output_length: int) -> dict[str, Array]:
     lengths = input_length, output_length
-    located = cutter.series.spans.locate(rows, starts, np.full(len(rows), sum(lengths)))
-    return cutter.cut(located.addresses[0], rows, *lengths) | cutter.marks(rows, starts, *lengths)
+    located = cutter.locate(rows, starts, sum(lengths))
+    return cutter.cut(located.addresses[0], *lengths) | cutter.marks(rows, starts, *lengths)

@@ -1,7 +1,6 @@
 """The series of a dataset: their lengths, gaps and moments, and where their values are."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -18,7 +17,6 @@ from feedline.source.memory import as_source
 
 ID, PIECE, FILLED = "id", "piece", "filled"
 _SCAN_BYTES = 16 << 20
-_RESIDENT_BYTES = 128 << 20
 
 
 def as_dataset(data: Any) -> Dataset:
@@ -44,41 +42,24 @@ class Series:
         if not self.channels:
             raise UsageError(f"column {column!r} has no channels")
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "resident"}
-
-    @cached_property
-    def resident(self) -> Located | None:
-        """Where each series starts, if they are small enough to be checked and kept at hand all together."""
-        dataset = self.spans.dataset
-        is_fixed = self.spans.in_place or (dataset.recipe is not None and not dataset.calls_python)
-        if not is_fixed or self.lengths.sum() * self.form.item_bytes > _RESIDENT_BYTES:
-            return None
-        return self.spans.locate(np.arange(len(self.lengths)), np.zeros_like(self.lengths), self.lengths)
-
-    def _scan(self, lengths: Rows) -> Iterator[tuple[slice, Rows]]:
-        """Some series at a time, with the addresses of their first `lengths` steps."""
-        if self.resident:
-            yield slice(0, len(lengths)), self.resident.addresses[0]
-            return
+    def scan(self, lengths: Rows) -> Iterator[tuple[Rows, Located]]:
+        """Some series at a time, and where their first `lengths` steps are."""
         parts = (np.cumsum(lengths) - lengths) * self.form.item_bytes // _SCAN_BYTES
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(parts)) + 1).tolist(), len(lengths)]):
             rows = np.arange(start, stop)
-            located = self.spans.locate(rows, np.zeros_like(rows), lengths[start:stop])
-            yield slice(start, stop), located.addresses[0]
+            yield rows, self.spans.locate(rows, np.zeros_like(rows), lengths[start:stop])
 
     def gaps(self, choice: str) -> Rows:
         """The series, start and stop of each stretch of missing steps that windows must stay out of."""
         check_choice(choice, "gaps", "error", "split", "keep")
         found = [np.empty((0, 3), np.int64)]
-        for part, addresses in (
-            self._scan(self.lengths) if choice != "keep" and self.form.dtype.kind == "f" else ()
-        ):
-            arguments = addresses, self.lengths[part], self.channels, self.like
+        can_have_gaps = choice != "keep" and self.form.dtype.kind == "f"
+        for rows, located in self.scan(self.lengths) if can_have_gaps else ():
+            arguments = located.addresses[0], self.lengths[rows], self.channels, self.like
             if count := find_gaps(*arguments, found[0]):
                 gaps = np.empty((count, 3), np.int64)
                 find_gaps(*arguments, gaps)
-                gaps[:, 0] += part.start
+                gaps[:, 0] += rows[0]
                 if choice == "error":
                     row, start, stop = gaps[0].tolist()
                     raise self.error(
@@ -92,10 +73,10 @@ class Series:
     def moments(self, lengths: Rows) -> Array:
         """`[3, series, channels]` for the first `lengths` steps: count, mean, and squared distance from it."""
         moments = np.zeros((3, len(lengths), self.channels))
-        for part, addresses in self._scan(lengths):
-            some = np.zeros((3, len(addresses), self.channels))
-            measure(addresses, lengths[part], self.like, some)
-            moments[:, part] = some
+        for rows, located in self.scan(lengths):
+            some = np.zeros((3, len(rows), self.channels))
+            measure(located.addresses[0], lengths[rows], self.like, some)
+            moments[:, rows] = some
         return moments
 
     def name(self, row: int) -> str:

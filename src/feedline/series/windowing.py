@@ -133,25 +133,25 @@ class Windows(SeriesView):
         )
 
     def _find(self, windows: Rows, bases: Rows) -> Rows:
-        found, width = allocate((3, len(windows)), np.int64), self._cutter.series.form.item_bytes
+        found, width = allocate((3, len(windows)), np.int64), self._cutter.step_bytes
         find_windows(windows, self._runs, self._guide, self._shift, self.stride, bases, width, found)
         return found
 
     def fetch(self, request: Request) -> Chunk:
         cutter, lengths = self._cutter, (self.input_length, self.output_length)
-        located = cutter.series.resident
+        wanted, located = self._fields if request.columns is None else request.columns, cutter.resident
         rows, starts, addresses = self._find(request.rows, located.addresses[0] if located else _NO_BASES)
         if not located:
-            located = cutter.series.spans.locate(
-                rows, starts, np.full(len(rows), sum(lengths)), request.seed_key
-            )
+            located = cutter.locate(rows, starts, sum(lengths), request.seed_key)
             addresses = located.addresses[0]
-        made = cutter.cut(addresses, rows, *lengths) | cutter.marks(rows, starts, *lengths)
+        made = cutter.cut(addresses, *lengths) | cutter.marks(rows, starts, *lengths)
         made |= {"series": rows, "start": starts}
-        return Chunk({name: made[name] for name in self._fields})
+        if "mean" in wanted or "std" in wanted:
+            made |= cutter.statistics(rows)
+        return Chunk({name: made[name] for name in wanted})
 
     def read_ahead(self, rows: Rows, epoch: int = 0) -> None:
-        if not (self._cutter.series.spans.in_place or self._cutter.series.resident):
+        if not (self._cutter.series.spans.in_place or self._cutter.resident):
             self.parents[0].read_ahead(np.unique(self._find(rows, _NO_BASES)[0]))
 
 

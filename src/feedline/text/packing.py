@@ -160,6 +160,8 @@ class Packed(Dataset):
         ]
 
     def fetch(self, request: Request) -> Chunk:
+        wanted = self._fields if request.columns is None else request.columns
+        labels_from = self._label_source if LABELS in wanted else None
         edges, documents, starts, counts = self._segments(request.rows)
         located = self._spans.locate(documents, starts, counts, request.seed_key)
         shape, padding = (len(request.rows), self.length), self._padding
@@ -167,15 +169,18 @@ class Packed(Dataset):
         columns = [
             (out.ctypes.data, row[0].nbytes, row.ctypes.data) for out, row in zip(made.values(), padding)
         ]
-        positions, segments = allocate(shape, np.int32), allocate(shape, np.int32)
-        outputs = positions.ctypes.data, segments.ctypes.data
-        fill_packs(edges, counts, located.addresses, np.array(columns, np.int64), self.length, *outputs)
-        if self._label_source:
-            tokens = made[self._label_source]
-            keeps_type = self._label_source == LABELS and tokens.dtype.kind == "i"
-            made[LABELS] = labels = tokens if keeps_type else allocate(shape, np.int64)
-            make_labels(tokens.reshape(-1), positions.reshape(-1), labels.reshape(-1))
-        return Chunk({**{name: made[name] for name in self.names}, POSITIONS: positions, SEGMENTS: segments})
+        made[POSITIONS] = allocate(shape if POSITIONS in wanted or labels_from else (0,), np.int32)
+        made[SEGMENTS] = allocate(shape if SEGMENTS in wanted else (0,), np.int32)
+        positions, segments = made[POSITIONS].reshape(-1), made[SEGMENTS].reshape(-1)
+        fill_packs(
+            edges, counts, located.addresses, np.array(columns, np.int64), self.length, positions, segments
+        )
+        if labels_from:
+            tokens = made[labels_from]
+            keeps_type = labels_from == LABELS and tokens.dtype.kind == "i"
+            made[LABELS] = tokens if keeps_type else allocate(shape, np.int64)
+            make_labels(tokens.reshape(-1), positions, made[LABELS].reshape(-1))
+        return Chunk({name: made[name] for name in wanted})
 
     def read_ahead(self, rows: Rows, epoch: int = 0) -> None:
         if not self._spans.in_place:
