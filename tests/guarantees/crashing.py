@@ -114,7 +114,7 @@ def check(returned):
     found = rows()
     assert found == new if returned else found in (old, new), "neither the old result nor the new one"
     # Once all is done and tidy, a rerun is a second job: it would append again, or be refused.
-    if listing() != clean:
+    if found != new or listing() != clean:
         act("new", "overwrite" if EXPORT and found == new else MODE)
     assert rows() == new
     assert listing() == clean, set(listing()) ^ set(clean)
