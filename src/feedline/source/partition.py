@@ -81,6 +81,9 @@ class Engine(Protocol):
     ) -> Iterator[tuple[int, T]]:
         """Yield `(number, job(number, partition))` for each partition, in order."""
 
+    def everywhere(self, call: Callable[[], None]) -> None:
+        """Run `call` on the machines that would run jobs, once or more on each."""
+
 
 @dataclass(slots=True)
 class Plan:

@@ -64,6 +64,9 @@ class Threads:
 
         return in_order((partial(numbered, number) for number in partitions), self.count)
 
+    def everywhere(self, call: Callable[[], None]) -> None:
+        call()
+
 
 def engine_of(plan: Plan) -> Engine:
     return plan.engine or Threads()
