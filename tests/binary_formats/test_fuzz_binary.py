@@ -52,6 +52,7 @@ def test_lzf_streams(tmp_path):
     assert (room[:32] == 77).all() and (room[-32:] == 77).all()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_pickles():
     content = pickle.dumps({"data": np.ones((2, 3), np.uint8), "boxed": np.array([[1], None], object)}, 2)
     refused = 0

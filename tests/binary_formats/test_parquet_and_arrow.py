@@ -28,26 +28,16 @@ def values(table):
 def check_through_a_store(path, expected, folder):
     dataset = fl.write(fl.read(path), folder / f"{path.name}.feed")
     assert dataset.schema.types == expected.schema.types, path.name
-    loader = fl.Loader(dataset, batch_size=97, shuffle=True, seed=1, output="arrow")
-    order = [
-        row
-        for batch in fl.Loader(
-            dataset.select(dataset.schema.names[0])
-            .map(lambda batch: {"position": batch.rows})
-            .select("position"),
-            97,
-            shuffle=True,
-            seed=1,
-        )
-        for row in batch["position"]
-    ]
-    found = pa.Table.from_batches(list(loader), dataset.schema)
-    assert sorted(order) == list(range(len(expected)))
-    wanted = values(expected)
-    assert values(dataset.to_arrow()) == wanted, path.name
+    assert values(dataset.to_arrow()) == values(expected), path.name
     if len(expected):
-        rows = pa.concat_tables([found.slice(at, 1) for at in np.argsort(order)[:200]])
-        assert values(rows) == values(expected.slice(0, 200)), path.name
+        numbered = fl.hstack(
+            [dataset, fl.write({"row": np.arange(len(expected))}, folder / f"{path.name}.rows")]
+        )
+        found = pa.Table.from_batches(list(fl.Loader(numbered, batch_size=97, shuffle=True, output="arrow")))
+        order = found["row"].to_pylist()
+        assert sorted(order) == list(range(len(expected)))
+        rows = pa.concat_tables([expected.slice(row, 1) for row in order[:200]])
+        assert values(found.drop_columns("row").slice(0, 200)) == values(rows), path.name
 
 
 def test_every_parquet_conformance_file(shared, tmp_path):

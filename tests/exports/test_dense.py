@@ -31,7 +31,8 @@ def test_a_root_array_for_each_column(tmp_path, suffix):
         "flag": np.array([True, False, True]),
     }
     texts = {"text": ["", "日本語 🙂", "a"], "bytes": [b"\0\xff", b"", b"abc"], "same": [b"ab", b"cd", b"ef"]}
-    assert fl.export(columns | texts, path := tmp_path / f"a.{suffix}").rows == 3
+    path = tmp_path / f"a.{suffix}"
+    assert fl.export(columns | texts, path).rows == 3
     found = load(path)
     assert list(found) == [*columns, *texts]
     for name, array in columns.items():

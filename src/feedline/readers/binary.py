@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pyarrow as pa
 import xxhash
@@ -51,21 +51,22 @@ def refuse_compressed(file: InputFile, format: str) -> None:
 
 def joined_schema(files: Sequence[InputFile], schemas: Sequence[pa.Schema]) -> pa.Schema:
     """One schema that holds the rows of every file."""
-    for file, schema in zip(files, schemas):
-        if schema is not schemas[0] and schema.equals(schemas[0]):
-            continue
-        if len(set(schema.names)) < len(schema) or len(schema) > limits.columns:
-            try:
-                plain_schema(schema)
-            except DataError as error:
-                raise DataError(f"{file.path}: {error}") from None
-        for field in schema:
-            try:
-                form = numeric(plain_type(field.type))
-            except UnsupportedTypeError:  # It is refused later, unless other columns are selected.
-                continue
-            check_row_size(file, field.name, form.item_bytes if form else 0)
+    for index, (file, schema) in enumerate(zip(files, schemas)):
+        if index == 0 or not schema.equals(schemas[0]):
+            with parsing(file, "a table"):
+                _check_schema(file, schema)
     return unify_schemas(schemas, [file.path for file in files])
+
+
+def _check_schema(file: InputFile, schema: pa.Schema) -> None:
+    try:
+        plain_schema(pa.schema([(name, pa.null()) for name in schema.names]))
+    except DataError as error:
+        raise DataError(f"{file.path}: {error}") from None
+    for field in schema:
+        with suppress(UnsupportedTypeError):  # It is refused later, unless other columns are selected.
+            form = numeric(plain_type(field.type))
+            check_row_size(file, field.name, form.item_bytes if form else 0)
 
 
 def narrowed(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:

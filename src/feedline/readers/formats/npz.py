@@ -40,7 +40,7 @@ def read(files: list[InputFile], arrays: Sequence[str] | None = None) -> Source:
 @contextmanager
 def _opened(file: InputFile) -> Iterator[zipfile.ZipFile]:
     refuse_compressed(file, "npz")
-    errors = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError)
+    errors = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, TypeError, ValueError)
     with parsing(file, "npz", *errors), file.open() as source, zipfile.ZipFile(source) as archive:
         yield archive
 
