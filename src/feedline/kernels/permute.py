@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from feedline.kernels.compile import helper, kernel
 
 # A Feistel network is uneven over a small range, so up to this size a whole table is dealt instead.
-_LARGEST_TABLE = 4096
+_LARGEST_TABLE = SCRATCH_SIZE = 4096
+_SPAN = 1024
 
 
 @helper
@@ -35,40 +36,37 @@ def _two_rounds(high: int, low: int, highs: int, bits: int, key: int) -> tuple[i
     return min(high, uint32(high - highs)), low
 
 
-@helper
-def _feistel(value: int, highs: int, bits: int, keys: tuple[int, int, int, int]) -> int:
-    """A permutation of the grid of `highs` by `2**bits` cells, which exceeds the size by under one line."""
-    high, low = _two_rounds(uint32(value >> bits), uint32(value & ((1 << bits) - 1)), highs, bits, keys[0])
-    high, low = _two_rounds(high, low, highs, bits, keys[1])
-    high, low = _two_rounds(high, low, highs, bits, keys[2])
-    high, low = _two_rounds(high, low, highs, bits, keys[3])
-    return (int64(high) << bits) | int64(low)
-
-
 @kernel
 def permute_into(
-    positions: NDArray[np.int64], size: int, key: int, table: NDArray[np.int64], rows: NDArray[np.int64]
+    positions: NDArray[np.int64], size: int, key: int, scratch: NDArray[np.uint32], rows: NDArray[np.int64]
 ) -> None:
-    """`table` is scratch space of `table_size(size)` entries."""
+    """`scratch` has `SCRATCH_SIZE` entries."""
     if size <= _LARGEST_TABLE:
         for i in range(size):
             j = int64(((_random(key, i) >> uint64(16)) * uint64(i + 1)) >> uint64(48))
-            table[i] = table[j]
-            table[j] = i
+            scratch[i] = scratch[j]
+            scratch[j] = i
         for i in range(len(positions)):
-            rows[i] = table[positions[i]]
+            rows[i] = scratch[positions[i]]
         return
+    # Eight Feistel rounds permute a grid of `highs` by `2**bits` cells.
     bits = 1
     while (size - 1) >> (2 * bits) > 0:
         bits += 1
     highs = uint32(((size - 1) >> bits) + 1)
-    keys = (_random(key, 0), _random(key, 1), _random(key, 2), _random(key, 3))
-    for i in range(len(positions)):
-        rows[i] = _feistel(positions[i], highs, bits, keys)
-    for i in range(len(positions)):
-        while rows[i] >= size:
-            rows[i] = _feistel(rows[i], highs, bits, keys)
-
-
-def table_size(size: int) -> int:
-    return size if size <= _LARGEST_TABLE else 0
+    high, low = scratch[:_SPAN], scratch[_SPAN:]
+    for start in range(0, len(positions), _SPAN):
+        values, own = positions[start : start + _SPAN], rows[start : start + _SPAN]
+        for i in range(len(values)):
+            high[i], low[i] = values[i] >> bits, values[i] & ((1 << bits) - 1)
+        for double in range(4):  # Short passes let the processor overlap many rows.
+            round_key = _random(key, double)
+            for i in range(len(values)):
+                high[i], low[i] = _two_rounds(high[i], low[i], highs, bits, round_key)
+        for i in range(len(values)):
+            own[i] = (int64(high[i]) << bits) | int64(low[i])
+        for i in range(len(values)):
+            while own[i] >= size:  # The grid's last line has spare cells, and from there a row goes on.
+                for double in range(4):
+                    high[i], low[i] = _two_rounds(high[i], low[i], highs, bits, _random(key, double))
+                own[i] = (int64(high[i]) << bits) | int64(low[i])

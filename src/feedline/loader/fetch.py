@@ -48,7 +48,7 @@ class Fetcher:
         if cut.valid is not None:
             self._mark(batches, cut)
         read = time.perf_counter()
-        step_bytes = max(_size(batches[0]), (self.row_bytes + 8) * len(cut.rows) / len(batches))
+        step_bytes = max(_size(batches[0]), (self.row_bytes + 8) * len(cut.rows) / cut.steps)
         batches, ready = self.output.convert(batches)
         step_seconds = max(self._clock() - work_began, 1e-6) / len(batches)
         steps = min(_FETCH_BYTES / step_bytes, _FETCH_SECONDS / step_seconds, _MOST_STEPS)

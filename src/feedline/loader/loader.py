@@ -18,6 +18,7 @@ from feedline.loader import state, workers
 from feedline.loader.epoch import Epoch
 from feedline.loader.fetch import Fetcher
 from feedline.loader.output import Output, output_kind
+from feedline.loader.prefetch import Prefetcher
 from feedline.loader.ranks import Place, find_place, from_framework, given_place
 from feedline.loader.resident import Resident
 from feedline.loader.state import Cursor
@@ -196,7 +197,7 @@ class Loader:
         fetcher = Fetcher(self.dataset, output, cursor.epoch, seed_key, self._on_device(job, output))
         self.order.follow(job, progress)
         self._start_at(cursor)
-        self._latest = Epoch(progress, fetcher, steps, threads)
+        self._latest = Epoch(progress, Prefetcher(progress.schedule, steps, fetcher, threads), output)
         return self._latest
 
     def _on_device(self, job: Job, output: Output) -> Resident | None:

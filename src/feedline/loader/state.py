@@ -50,6 +50,7 @@ def restore(state: Any, dataset: Dataset, order: Order, job: Job) -> Cursor:
                 f"the state is of another order: its {name} is {saved!r:.70}, and this Loader's is {own!r}"
             )
     cursor = Cursor(saved_number(state, "epoch"), saved_number(state, "position", 0, order.epoch_rows(job)))
+    order.schedule(job, *cursor)  # Refuses a position that this job cannot go on from.
     order.recall(job, state.get("memory"), *cursor)
     return cursor
 

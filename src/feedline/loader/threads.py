@@ -32,6 +32,11 @@ class Task(Generic[T]):
             except BaseException as error:
                 self._error = error
             self._finished.release()
+            if (
+                isinstance(self._error, KeyboardInterrupt)
+                and threading.current_thread() is threading.main_thread()
+            ):
+                raise self._error
 
     @property
     def done(self) -> bool:
@@ -60,8 +65,14 @@ class Threads:
         self._threads.append(thread)
         _running.add(self)
 
-    def submit(self, task: Task) -> None:
+    def submit(self, task: Task, last: bool) -> None:
         self._tasks.put(task)
+        if last:
+            self._dismiss()
+
+    def _dismiss(self) -> None:
+        for _ in self._threads:
+            self._tasks.put(None)
 
     def _serve(self) -> None:
         while (task := self._tasks.get()) and not self._stopped:
@@ -71,8 +82,7 @@ class Threads:
     def stop(self) -> None:
         self._stopped = True
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        for _ in self._threads:
-            self._tasks.put(None)
+        self._dismiss()
         while self._threads:
             if (thread := self._threads.pop()) is not threading.current_thread():
                 thread.join(max(0, deadline - time.monotonic()))

@@ -42,6 +42,17 @@ class Cut(NamedTuple):
     valid: NDArray[np.bool_] | None = None
     """False at filler, under `remainder="pad"`."""
 
+    @property
+    def steps(self) -> int:
+        return len(self.bounds) - 1
+
+    def part(self, first: int, count: int) -> "Cut":
+        """Up to `count` of its steps."""
+        bounds = self.bounds[first : first + count + 1]
+        rows = slice(start := bounds[0], bounds[-1])
+        own = [bound - start for bound in bounds] if start else bounds
+        return Cut(self.rows[rows], own, None if self.valid is None else self.valid[rows])
+
 
 class Schedule(ABC):
     """The steps from some position to the end of one epoch. Its counts are of all ranks together."""

@@ -1,4 +1,7 @@
-"""Shuffling as arithmetic: a key and a position give a row, and nothing is kept."""
+"""Shuffling as arithmetic: a key and a position give a row, and nothing is kept.
+
+The values are a format. Other ones would move rows between splits, and spoil saved states.
+"""
 
 import hashlib
 import operator
@@ -7,10 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline.errors import RowIndexError, UsageError
-from feedline.kernels.permute import permute_into, table_size
+from feedline.kernels.permute import SCRATCH_SIZE, permute_into
 
-VERSION = 1
-"""Of `derive_key` and `permute`. Other values would move rows between splits and spoil saved states."""
 LARGEST_SIZE = 1 << 62
 
 
@@ -34,5 +35,5 @@ def permute(positions: NDArray[np.int64], size: int, key: int) -> NDArray[np.int
     if len(flat) and flat.view(np.uint64).max() >= size:
         raise RowIndexError(f"positions {flat.min()} to {flat.max()} do not all lie within {size} rows")
     rows = np.empty_like(flat)
-    permute_into(flat, size, key, np.empty(table_size(size), np.int64), rows)
+    permute_into(flat, size, key, np.empty(SCRATCH_SIZE, np.uint32), rows)
     return rows.reshape(np.shape(positions))

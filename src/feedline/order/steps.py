@@ -25,7 +25,7 @@ class Steps(Schedule):
     ) -> None:
         self._job, self._start, self._rows_at = job, start, rows_at
         self._width = job.batch_size * job.world_size
-        self._groups = math.gcd(self._width, lanes)
+        self._groups = math.gcd(self._width, lanes) if job.world_size > 1 else 1
         self._full, left = divmod(end - start, self._width)
         self._short: list[int] = []
         if left and job.remainder == "pad":
