@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -24,3 +25,11 @@ def kernel(function: F) -> F:
 def helper(function: F) -> F:
     """A function that only kernels call. Leaving out its Python wrapper halves the time to compile it."""
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def routine(function: F) -> F:
+    """A `helper` that is compiled once, however many different constants it is called with.
+
+    It cannot call itself.
+    """
+    return cast(F, register_jitable(error_model="numpy")(function))
