@@ -21,6 +21,8 @@ class Limits:
     expansion: int = 5_000
     """Expanded over compressed size, once a file has expanded to 256 MiB."""
     image_pixels: int = 200_000_000
+    parser_work: int = 50_000
+    """Partial trees for one string, where a grammar needs the general parser."""
 
 
 limits = Limits()
