@@ -11,6 +11,7 @@ import contextlib
 import http.client
 import itertools
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -65,12 +66,14 @@ class S3Server:
         command = [
             *(WEED, "server", "-s3", f"-dir={folder}", f"-ip={HOST}", f"-ip.bind={HOST}"),
             *("-master.telemetry=false", "-s3.port.iceberg=0", "-volume.max=0", "-volume.minFreeSpace=0"),
-            *("-master.volumeSizeLimitMB=512", f"-s3.config={folder}/s3.json"),
+            *("-master.volumeSizeLimitMB=4096", f"-s3.config={folder}/s3.json"),
             *(f"-filer.localSocket={folder}/filer.sock", f"-s3.localSocket={folder}/s3.sock"),
             *(f"-{name}={port}" for name, port in ports.items()),
         ]
+        # By default it makes seven volumes for a bucket, and waits 15 s before the second.
+        environment = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
         with open(folder / "log", "wb") as log:
-            self._process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+            self._process = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
         try:
             self._make_bucket(ports["filer.port"], folder / "log")
         except BaseException:
@@ -89,7 +92,8 @@ class S3Server:
                 socket.create_connection((HOST, self.port)).close()
                 filer.request("POST", f"/buckets/{BUCKET}/")
                 filer.getresponse().read()
-                self.client.put("ready", bytes(1 << 20))
+                for _ in range(2):  # After its first write, the server takes no other for 15 s.
+                    self.client.put("ready", bytes(1 << 20))
                 return
             time.sleep(0.05)
         raise RuntimeError(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")

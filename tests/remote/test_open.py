@@ -83,20 +83,21 @@ def test_a_stalled_request_is_made_again(proxy, many):
 
 
 @pytest.mark.parametrize("death", ["drop", "503", "stall"])
-def test_a_server_that_dies_gives_an_error_and_the_state_resumes(s3, proxy, many, death, tmp_path):
+def test_a_server_that_dies_gives_an_error_and_the_state_resumes(s3, proxy, wide, death, tmp_path):
     def loader(options, cache):
-        return fl.Loader(fl.open(many, options, cache), 20)
+        return fl.Loader(fl.open(wide, options, cache), 20)
 
     options = proxy.options | {"retry_seconds": 0.3} | ({"read_timeout": "1s"} if death == "stall" else {})
-    first, seen = loader(options, fl.Cache(tmp_path, "500kB")), []
-    with pytest.raises(UnreachableError, match=f"{many}/.* has not answered"):
+    first, seen = loader(options, fl.Cache(tmp_path, "10MB")), []
+    with pytest.raises(UnreachableError, match=f"{wide}/.* has not answered"):
         for batch in first:
             seen += flat([batch])
-            proxy.fault = lambda request: death if len(seen) > 500 else None
+            if len(seen) > 500:
+                proxy.fault = every(1, death)
     second = loader(s3.options, None)
     second.load_state_dict(first.state_dict())
-    assert 500 < len(seen) < 4000
-    assert seen + flat(second) == list(range(4000))
+    assert 500 < len(seen) < 6000
+    assert seen + flat(second) == list(range(6000))
 
 
 def test_a_dataset_recovers_with_its_server(proxy, many):

@@ -1,7 +1,7 @@
 """`fl.stream`: a Dataset over a Source, whose partitions are counted once and then fetched on demand."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
@@ -24,13 +24,15 @@ from feedline.source.partition import Partition, Plan, WrongGuess
 from feedline.source.run import check_inputs, engine_of, group, rejecter, run_plan
 from feedline.store.cache import Cache, as_cache, cache_key
 from feedline.store.cached import CachedRows
-from feedline.store.layout import Layout, buffers_with_nulls
-from feedline.store.pieces import Piece, as_shard, in_order_of_need
+from feedline.store.layout import Layout, buffer_count, buffers_with_nulls
+from feedline.store.pieces import Piece, as_shard, in_order_of_need, load
 from feedline.store.sidecar import Sidecar
 from feedline.store.writer import SEGMENT_BYTES
 
 _SPAN_BYTES = 256 << 20
 """A larger partition is fetched in parts, which bounds memory. Each part reads it from its start."""
+_KEPT_BYTES = 1 << 20
+"""A smaller span is never kept while counting, so that a trial on a sample shows rows that do not repeat."""
 
 
 def stream(
@@ -72,7 +74,10 @@ def _survey(plan: Plan, cache: Cache, on_error: str) -> "Streamed":
         raise DataError("there is nothing to stream: the input has no columns")
     partitions = dict(enumerate(plan.partitions)) if plan.engine else group(plan.partitions, SEGMENT_BYTES)
     whole = _Census()
-    for _, census in engine_of(plan).run(partial(_count, plain_schema(plan.schema), on_error), partitions):
+    # A query is costly to run again, so executors on this machine fill the cache as they count.
+    room = int(0.8 * cache.limit) // max(len(partitions), 1) if plan.engine and plan.engine.is_local else 0
+    count = partial(_count, plain_schema(plan.schema), on_error, cache, room)
+    for _, census in engine_of(plan).run(count, partitions):
         whole.spans += census.spans
         whole.null_buffers |= census.null_buffers
         whole.categories = whole.categories or census.categories
@@ -82,26 +87,46 @@ def _survey(plan: Plan, cache: Cache, on_error: str) -> "Streamed":
     return Streamed(counted, whole, cache, on_error)
 
 
-def _count(plain: pa.Schema, on_error: str, number: int, partition: Partition) -> _Census:
-    census, digests, rows = _Census(), [], 0
-    spans = census.spans
+def _count(
+    plain: pa.Schema, on_error: str, cache: Cache, room: int, number: int, partition: Partition
+) -> _Census:
+    """Up to `room` bytes of the partition go into the cache."""
+    census, rows, digest = _Census(), 0, RowDigest()
+    spans, held = census.spans, list[pa.RecordBatch]()
+
+    def close(span: _Span) -> None:
+        span.digest = digest.hexdigest()
+        if held and span.nbytes >= _KEPT_BYTES:
+            piece = _piece(plain, 0, span, lambda: (data := as_shard(held), Sidecar.of(data)))
+            load(piece, cache, sum(map(buffer_count, plain.types)), verify=False)
+        held.clear()
+
     for block in partition.read(rejecter(on_error, census.rejects)):
         if not len(block.data):
             continue
         if not spans:
             census.categories = categories_of(block.data)
         if not spans or spans[-1].nbytes >= _SPAN_BYTES:
+            if spans:
+                close(spans[-1])
             spans.append(_Span(number, rows))
-            digests.append(RowDigest())
+            digest = RowDigest()
         data = conform(block.data, plain)
-        digests[-1].update(data)
+        digest.update(data)
         census.null_buffers.update(buffers_with_nulls(data))
         spans[-1].rows += len(data)
         spans[-1].nbytes += data.nbytes
         rows += len(data)
-    for span, digest in zip(spans, digests):
-        span.digest, span.is_last = digest.hexdigest(), span is spans[-1]
+        room -= data.nbytes
+        held.append(data) if room > 0 else held.clear()
+    if spans:
+        close(spans[-1])
+        spans[-1].is_last = True
     return census
+
+
+def _piece(plain: pa.Schema, first: int, span: _Span, make: Callable[[], tuple[pa.Buffer, Sidecar]]) -> Piece:
+    return Piece(first, span.rows, span.nbytes, cache_key(str(plain.types), span.digest), make)
 
 
 def _read(plain: pa.Schema, on_error: str, span: _Span, _: int, partition: Partition) -> pa.Buffer | None:
@@ -137,16 +162,10 @@ class _Partitions:
         self.starts = np.cumsum([0, *(span.rows for span in spans)], dtype=np.int64)
         self.nbytes = sum(span.nbytes for span in spans)
         self.concurrency = max(4, thread_count()) if plan.engine else thread_count()
-        self._types = str(self._plain.types)
 
     def pieces(self, rows: Rows) -> list[Piece]:
         spans = [(int(self.starts[n]), self._spans[n]) for n in in_order_of_need(self.starts, rows)]
-        return [
-            Piece(
-                first, span.rows, span.nbytes, cache_key(self._types, span.digest), partial(self._make, span)
-            )
-            for first, span in spans
-        ]
+        return [_piece(self._plain, first, span, partial(self._make, span)) for first, span in spans]
 
     def _make(self, span: _Span) -> tuple[pa.Buffer, Sidecar]:
         job, number = partial(_read, self._plain, self._on_error, span), span.partition

@@ -12,7 +12,9 @@ import sys
 from collections.abc import Callable
 
 from feedline.errors import DestinationError
+from feedline.exporters.job import Outbox
 from feedline.store.lock import take_lock
+from feedline.store.storage import local_path
 from feedline.store.writer import sync_folder
 
 Owns = Callable[[str, str], bool]
@@ -27,8 +29,10 @@ class Destination:
     `owns` is None if the export is one file. `work` is for anything else, and is removed in the end.
     """
 
+    outbox: Outbox | None = None
+
     def __init__(self, path: str, overwrite: bool, owns: Owns | None) -> None:
-        self.path, self.overwrite, self.owns = os.path.realpath(os.path.expanduser(path)), overwrite, owns
+        self.path, self.overwrite, self.owns = os.path.realpath(local_path(path)), overwrite, owns
         parent, name = os.path.split(self.path)
         self._staging = os.path.join(parent, f".{name[:200]}.feedline-unfinished")
         self.work = os.path.join(self._staging, "work")
@@ -89,17 +93,26 @@ class Destination:
         if not os.path.lexists(path) or (self.owns and os.path.isdir(path) and not os.listdir(path)):
             return
         if not (os.path.isdir if self.owns else os.path.isfile)(path):
-            kind = "folder" if self.owns else "plain file"
-            raise DestinationError(f"{path} exists and is not a {kind}, so it is left alone")
+            raise self._wrong_kind()
         for folder, folders, files in os.walk(path):
             links = [name for name in folders if os.path.islink(os.path.join(folder, name))]
             for name in (os.path.relpath(os.path.join(folder, each), path) for each in files + links):
                 if not (self.owns and self.owns(path, name)):
-                    raise DestinationError(
-                        f"{path} holds {name}, which is no part of such an export, so it is left alone"
-                    )
+                    raise self._foreign(name)
         if not self.overwrite:
-            raise DestinationError(f"{path} exists; replace it with mode='overwrite' or --overwrite")
+            raise self._taken()
+
+    def _wrong_kind(self) -> DestinationError:
+        kind = "folder" if self.owns else "plain file"
+        return DestinationError(f"{self.path} exists and is not a {kind}, so it is left alone")
+
+    def _foreign(self, name: str) -> DestinationError:
+        return DestinationError(
+            f"{self.path} holds {name}, which is no part of such an export, so it is left alone"
+        )
+
+    def _taken(self) -> DestinationError:
+        return DestinationError(f"{self.path} exists; replace it with mode='overwrite' or --overwrite")
 
 
 def _exchange(a: str, b: str) -> bool:

@@ -25,14 +25,16 @@ from typing import Any, Literal
 from feedline.batch.types import plain_schema
 from feedline.errors import DataError, FeedlineError, StorageError, UsageError
 from feedline.exporters import formats
-from feedline.exporters.destination import Destination
+from feedline.exporters.destination import Destination, Owns
 from feedline.exporters.job import Job
+from feedline.exporters.writeback import writing_back
 from feedline.source.base import Source
 from feedline.source.files import PathLike
 from feedline.source.memory import as_source
 from feedline.source.partition import WrongGuess
 from feedline.source.progress import progress_bar
 from feedline.source.run import check_inputs, rejecter
+from feedline.store.storage import Options, is_url, shown
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ def export(
     on_error: Literal["raise", "skip"] = "raise",
     progress: bool = False,
     mode: Literal["create", "overwrite"] = "create",
+    storage_options: Options | None = None,
     **options: Any,
 ) -> Exported:
     """Write `data` for other tools: in order, in bounded memory, and published all at once.
@@ -64,7 +67,9 @@ def export(
     path = os.fspath(path)
     format = format or export_format(path) or _LAYOUTS.get(layout or "")
     if format is None:
-        raise UsageError(f"cannot tell the format from the name {path}; give format=: {', '.join(_names())}")
+        raise UsageError(
+            f"cannot tell the format from the name {shown(path)}; give format=: {', '.join(_names())}"
+        )
     module = _module(format)
     options |= {} if layout is None else {"layout": layout}
     accepted = list(inspect.signature(module.export).parameters)[1:]
@@ -81,8 +86,17 @@ def export(
         if not all(len(plain_schema(plan.schema)) for plan in plans.values()):
             raise DataError("there is nothing to export: the input has no columns")
         total = sum(partition.size for plan in plans.values() for partition in plan.partitions)
-        with progress_bar("exporting", total, progress) as advance:
-            job = Job(plans, path, destination.result, owns is not None, destination.work, on_error, advance)
+        with progress_bar("exporting", total, progress) as advance, writing_back(destination.work):
+            job = Job(
+                plans,
+                path,
+                destination.result,
+                owns is not None,
+                destination.work,
+                on_error,
+                advance,
+                destination.outbox,
+            )
             rows = module.export(job, **options)
         for plan in plans.values():
             if plan.engine:  # Reading here has checked them already.
@@ -91,7 +105,7 @@ def export(
         return Exported(destination.path, rows, _in_line_order(job.rejects))
 
     try:
-        with Destination(path, mode == "overwrite", owns) as destination:
+        with _destination(path, mode == "overwrite", owns, storage_options) as destination:
             try:
                 return attempt(destination, exact=False)
             except WrongGuess:
@@ -101,6 +115,15 @@ def export(
         if isinstance(error, FeedlineError) or error.errno is None:
             raise
         raise StorageError(error.errno, f"cannot write {path}: {error}") from error
+
+
+def _destination(path: str, overwrite: bool, owns: Owns | None, options: Options | None) -> Destination:
+    if not is_url(path):
+        return Destination(path, overwrite, owns)
+    from feedline.exporters.bucket_destination import BucketDestination
+    from feedline.store.bucket import Bucket
+
+    return BucketDestination(Bucket(path, options), overwrite, owns)
 
 
 def _in_line_order(rejects: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """One export under way: what a format's module is given."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,12 +9,28 @@ import pyarrow as pa
 
 from feedline.source.partition import Block, Plan, Reject
 from feedline.source.run import read_blocks, rejecter
+from feedline.store.storage import Storage
 
 Work = Callable[[Block, Reject], Any]
 
 
 def _data(block: Block, reject: Reject) -> pa.RecordBatch:
     return block.data
+
+
+@dataclass
+class Outbox:
+    """A hidden folder in a bucket, where finished shards wait for their names."""
+
+    storage: Storage
+    folder: str
+    places: dict[str, str] = field(default_factory=dict)
+    """Where each shard waits, by its name within the export."""
+
+    def send(self, path: str) -> str:
+        self.storage.upload(path, sent := f"{self.folder}/{os.path.basename(path)}")
+        os.unlink(path)
+        return sent
 
 
 @dataclass
@@ -29,6 +46,7 @@ class Job:
     """A folder for anything temporary, on the same file system."""
     on_error: str
     advance: Callable[[int], object]
+    outbox: Outbox | None = None
     rejects: list[dict[str, Any]] = field(default_factory=list)
 
     @property

@@ -114,12 +114,14 @@ def find_remote(url: str, options: Options | None) -> list[InputFile]:
         below, pattern = bucket.listing("/" + "/".join(pattern[:fixed])), pattern[fixed:]
     else:
         pattern = []
-    found = []
-    for name in sorted(below, key=lambda name: name.split("/")):
+    matches = []
+    for name, stat in below.items():
         parts = name.split("/")
         rest = _after(pattern, parts)
         if rest is not None and not any(map(is_hidden, rest)) and not (rest and "**" in pattern):
-            found.append(file(below[name], "/".join(rest) or parts[-1], bool(rest)))
+            matches.append((parts[: len(parts) - len(rest)], rest, stat))
+    matches.sort(key=lambda match: ("/".join(match[0]), match[1]))  # As local files are.
+    found = [file(stat, "/".join(rest or matched[-1:]), bool(rest)) for matched, rest, stat in matches]
     if not found:
         raise NotFoundError(
             f"no file matches {bucket.path}" + "; a web server lists no folders" * bucket.is_web

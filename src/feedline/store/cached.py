@@ -24,6 +24,7 @@ from feedline.store.mapped import Mapped, MappedShard, ShardTable
 from feedline.store.pieces import Origin, Piece, load
 from feedline.store.prefetch import Loaded, Prefetcher, forget_prefetchers
 
+_HARMLESS_BYTES = 10**8
 _WASTE = 20
 """Fetching this many times more than is delivered, beyond filling the cache twice, earns a warning."""
 
@@ -165,7 +166,10 @@ class CachedRows:
     def _notice_waste(self, pieces: list[Piece]) -> None:
         self._fetched_bytes += sum(piece.nbytes for piece in pieces)
         delivered = self._delivered_rows * self._origin.nbytes / self._rows
-        if self._fetched_bytes > 2 * max(self._cache.limit, 10**8) + _WASTE * delivered and not self._warned:
+        if (
+            self._fetched_bytes > 2 * max(self._cache.limit, _HARMLESS_BYTES) + _WASTE * delivered
+            and not self._warned
+        ):
             self._warned = True
             warnings.warn(
                 f"blocks are fetched again and again, because the cache ({self._cache.limit:,} bytes) is too small "

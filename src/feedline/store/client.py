@@ -59,7 +59,7 @@ class Client:
             return Failure(0, "no credentials", text)
         if status:
             return Failure(int(status[1]), code[1] if code else "", text)
-        if "non-partial response" in whole:
+        if "non-partial response" in whole or "Range request not supported" in whole:
             return Failure(0, "no ranges", text)
         if "redirect" in text:
             return Failure(301, "", "it is in another region; give that as the storage option region")
