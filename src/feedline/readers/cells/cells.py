@@ -1,0 +1,110 @@
+"""Cells: a grid of places in a window of text."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.batch.arrays import Array, allocate, offsets_of
+from feedline.kernels.fields import copy_fields
+from feedline.kernels.numbers import parse_numbers
+from feedline.kernels.vectors import PADDING
+from feedline.readers.cells.faults import Fault, quoted
+from feedline.readers.textfile import NOT_UTF8
+
+
+class Numbers(NamedTuple):
+    """A column read as plain numbers. `kinds` says what each cell really holds, and `seen` is their union."""
+
+    values: Array
+    kinds: Array
+    seen: int
+
+
+def validity(valid: Array) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(valid, bitorder="little"))
+
+
+@dataclass(slots=True)
+class Cells:
+    data: Array
+    size: int
+    spans: Array
+    """int32 `[rows, columns, 2]`: where each cell starts and stops. A null stops at 0."""
+    copy: Callable[..., int] = copy_fields
+    """The kernel that copies cells out, undoing their escapes."""
+
+    @classmethod
+    def of(cls, text: pa.Array) -> "Cells":
+        """One column, from `large_string` without nulls or quotes."""
+        offsets = offsets_of(text)
+        size = int(offsets[-1])
+        data = np.zeros(size + PADDING, np.uint8)
+        data[:size] = np.frombuffer(text.buffers()[2] or b"", np.uint8, size)
+        return cls(data, size, np.stack([offsets[:-1], offsets[1:]], 1).astype(np.int32)[:, None])
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    def column(self, column: int, rows: Array | slice = slice(None)) -> "Cells":
+        return replace(self, spans=np.ascontiguousarray(self.spans[rows, column : column + 1]))
+
+    def without(self, rows: Array) -> "Cells":
+        return replace(self, spans=np.delete(self.spans, rows, 0))
+
+    def raw(self, row: int, column: int) -> bytes:
+        start, stop = self.spans[row, column]
+        return self.data[start:stop].tobytes()
+
+    def show(self, row: int, column: int) -> str:
+        return quoted(self.raw(row, column)) if self.spans[row, column, 1] else "nothing"
+
+    def numbers(self, columns: Sequence[int], as_float: Sequence[bool]) -> list[Numbers]:
+        if not columns:
+            return []
+        shape, seen = (len(columns), len(self)), np.zeros(len(columns), np.uint8)
+        values, kinds = allocate(shape, np.int64), allocate(shape, np.uint8)
+        which, floats = np.array(columns, np.int64), np.array(as_float, np.bool_)
+        parse_numbers(self.data.ctypes.data, self.spans, which, floats, values, kinds, seen)
+        return list(map(Numbers, values, kinds, seen.tolist()))
+
+    def texts(
+        self, columns: Sequence[int], faults: list[Fault] | None = None, nulls: bool = True
+    ) -> list[pa.Array]:
+        """Columns as `large_string`. They are checked to be UTF-8 only if there are `faults` to add to."""
+        if not columns:
+            return []
+        out = allocate((self.size + PADDING,), np.uint8)
+        offsets, facts = (
+            allocate((len(columns), len(self) + 1), np.int64),
+            np.empty((len(columns), 2), np.int64),
+        )
+        used = self.copy(
+            self.data.ctypes.data, self.spans, np.array(columns, np.int64), out.ctypes.data, offsets, facts
+        )
+        content = out[:used] if 2 * used > self.size else out[:used].copy()
+        arrays, start = [], 0
+        for column, bounds, (null_count, size, beyond_ascii) in zip(
+            columns, offsets, zip(facts[:, 0].tolist(), offsets[:, -1].tolist(), facts[:, 1].tolist())
+        ):
+            valid = validity(self.spans[:, column, 1] != 0) if nulls and null_count else None
+            buffers = [valid, pa.py_buffer(bounds), pa.py_buffer(content[start : start + size])]
+            arrays.append(pa.Array.from_buffers(pa.large_string(), len(self), buffers))
+            start += size
+            if beyond_ascii and faults is not None and len(rows := not_utf8(arrays[-1])):
+                faults.append(Fault(column, rows, self.expected("UTF-8", column, f"; {NOT_UTF8}")))
+        return arrays
+
+    def expected(self, what: str, column: int, advice: str = "") -> Callable[[int], str]:
+        return lambda row: f"expected {what}, found {self.show(row, column)}{advice}"
+
+
+def not_utf8(text: pa.Array) -> Array:
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        values = [value or b"" for value in text.view(pa.large_binary()).to_pylist()]
+        return np.flatnonzero([value.decode(errors="ignore").encode() != value for value in values])
+    return np.empty(0, np.int64)

@@ -1,0 +1,115 @@
+"""A range of a delimited file, as a partition."""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.batch.arrays import Array, to_numpy
+from feedline.kernels.fields import OPEN_QUOTE, WRONG_COUNT
+from feedline.readers.cells.cells import Cells
+from feedline.readers.cells.convert import Rule, Tensors, convert
+from feedline.readers.cells.faults import Fault, first_faults, quoted
+from feedline.readers.cells.readings import compute
+from feedline.readers.delimited.records import Dialect, Misshapen, Records, split
+from feedline.readers.textfile import TextRange, Window
+from feedline.source.partition import Block, Reject, WrongGuess
+
+
+class WrongCut(WrongGuess):
+    """A range ends inside a quoted field."""
+
+
+class QuotesAreData(WrongGuess):
+    """A file of tab-separated values has quotes that no spreadsheet would write."""
+
+
+@dataclass
+class Shape(TextRange):
+    """A range, as far as splitting it."""
+
+    dialect: Dialect
+    nulls: Sequence[str]
+    sure_cut: bool
+
+    def records(self, size: int | None = None) -> Iterator[Records]:
+        for window in self.text.windows(self.start, self.stop, size):
+            records = self.split(window)
+            if len(records.cells) or records.misshapen:
+                yield records
+
+    def split(self, window: Window) -> Records:
+        records = split(window, self.dialect)
+        kinds = {each.kind for each in records.misshapen} - {WRONG_COUNT}
+        if OPEN_QUOTE in kinds and self.stop is not None and not self.sure_cut:
+            raise WrongCut
+        if kinds and self.dialect.wary:
+            raise QuotesAreData
+        if self.nulls:
+            _blank_out(records.cells, self.nulls)
+        return records
+
+
+def _blank_out(cells: Cells, nulls: Sequence[str]) -> None:
+    spans = cells.spans.reshape(-1, 1, 2)
+    short = np.flatnonzero(np.isin(spans[:, 0, 1] - spans[:, 0, 0], [len(null.encode()) for null in nulls]))
+    [text] = Cells(cells.data, cells.size, spans[short]).texts([0], nulls=False)
+    spans[short[to_numpy(compute().is_in(text, pa.array(nulls, text.type)))[0]]] = 0
+
+
+@dataclass
+class Part(Shape):
+    names: Sequence[str]
+    """Of the file's fields."""
+    rules: Mapping[int, Rule]
+    kept: Sequence[int]
+    """The field for each column of the schema."""
+    schema: pa.Schema
+    guessed: bool
+
+    def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
+        for cells, lines, misshapen in self.records():
+            faults: list[Fault] = []
+            arrays = convert(cells, self.rules, self.guessed, faults)
+            if faults or misshapen:
+                shapes = (self._misshapen(cells, each) for each in misshapen)
+                for line, column, reason in heapq.merge(
+                    shapes, self._values(faults, lines), key=lambda bad: bad[0]
+                ):
+                    reject(self.error(reason, line, column))
+            if faults:
+                bad = np.concatenate([fault.rows for fault in faults])
+                cells, lines = cells.without(bad), np.delete(lines, bad)
+                arrays = convert(cells, self.rules, self.guessed, [])
+            if len(cells):
+                data = pa.RecordBatch.from_arrays([arrays[field] for field in self.kept], schema=self.schema)
+                yield Block(data, self.locator(lines))
+
+    def _values(self, faults: list[Fault], lines: Array) -> Iterator[tuple[int, str | None, str]]:
+        for row, column, reason in first_faults(faults) if faults else ():
+            yield int(lines[row]), self.names[column], reason
+
+    def _misshapen(self, cells: Cells, record: Misshapen) -> tuple[int, str | None, str]:
+        width = self.dialect.width
+        column = self.names[record.fields - 1] if record.fields <= width else None
+        if record.kind != WRONG_COUNT:
+            reason = "a quoted field is not closed where it ends; if quotes are data, give quotes=False"
+            return record.line, column, reason
+        reason = f"expected {width} fields separated by {self.dialect.delimiter!r}, found {record.fields}"
+        if record.last_line > record.line:
+            reason += f" in a record of {record.last_line - record.line + 1} lines"
+        text = cells.data[record.start : record.stop]
+        if record.fields < width and isinstance(self.rules[record.fields - 1], Tensors):
+            return record.line, column, f"{reason}; {self._cut_tensor(text.tobytes(), record.fields)}"
+        return record.line, column, f"{reason}: {quoted(text[:240].tobytes())}"
+
+    def _cut_tensor(self, text: bytes, fields: int) -> str:
+        rule, parts = self.rules[fields - 1], text.split(self.dialect.delimiter.encode())
+        assert isinstance(rule, Tensors)
+        found = f"the line ends after {len(parts[-1]) * 3 // 4} bytes of this column"
+        count = parts[rule.count] if rule.count is not None and rule.count < fields else b""
+        if count.isdigit() and len(count) < 19:
+            return f"{found}, where {int(count) * rule.form.item_bytes} were expected"
+        return found

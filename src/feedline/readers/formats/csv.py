@@ -1,0 +1,14 @@
+"""Comma-separated values, and their kin with semicolons, tabs or bars. `Options` lists the options."""
+
+from typing import Any
+
+from feedline.readers.delimited.options import Options
+from feedline.readers.delimited.source import Delimited
+from feedline.source.base import Source
+from feedline.source.files import InputFile
+
+SUFFIXES = (".csv", ".psv")
+
+
+def read(files: list[InputFile], columns: Any = None, **options: Any) -> Source:
+    return Delimited(files, Options.of(columns=columns, **options), ",")
