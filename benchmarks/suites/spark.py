@@ -2,10 +2,8 @@
 
 import os
 import sys
-import time
 import warnings
 from contextlib import contextmanager
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -107,32 +105,45 @@ def write_large(folder):
 @case
 def write_query(folder):
     with session(folder) as spark:
-        frame = examples(spark, folder, 400_000, 128).dropDuplicates(["caption"]).orderBy("label")
+        frame = examples(spark, folder, 100_000, 128).dropDuplicates(["caption"]).orderBy("label")
         return compare_writes(
-            frame, folder, 400_000, "Deduplicated and sorted DataFrame to a store, 220 MB", 2
+            frame, folder, 100_000, "Deduplicated and sorted DataFrame to a store, 55 MB", 3
+        )
+
+
+def compare_streams(frame, folder, rows, workload):
+    import datasets
+
+    cache = fl.Cache(folder / "cache")
+
+    def epoch(batches):
+        assert sum(len(batch["id"]) for batch in batches) == rows
+
+    def drain(batches):
+        yield pa.record_batch({"rows": [sum(map(len, batches))]})
+
+    ours = seconds(
+        lambda: epoch(fl.Loader(fl.stream(fl.from_spark(frame), cache=cache), 256)), 4, cache.clear
+    )
+    bare = seconds(frame.mapInArrow(drain, "rows long").collect, 2)
+    theirs = seconds(lambda: epoch(datasets.IterableDataset.from_spark(frame).iter(256)), 1)
+    limit = "mapInArrow that drops its input", rows / bare
+    return Row(workload, "rows/s", rows / ours, {"Hugging Face": rows / theirs}, 10, limit)
+
+
+@case
+def stream_embeddings(folder):
+    with session(folder) as spark:
+        frame = examples(spark, folder, 400_000, 128)
+        return compare_streams(
+            frame, folder, 400_000, "First epoch of a streamed DataFrame, 128 floats a row"
         )
 
 
 @case
-def stream(folder):
-    import datasets
-
-    rows = 400_000
+def stream_table(folder):
     with session(folder) as spark:
-        frame, cache = examples(spark, folder, rows, 128), fl.Cache(folder / "cache")
-
-        def epoch():
-            loader = fl.Loader(fl.stream(fl.from_spark(frame), cache=cache), 256)
-            assert sum(len(batch["id"]) for batch in loader) == rows
-
-        ours = rows / seconds(epoch, 3, cache.clear)
-        # A quarter stands for the epoch, and its wait for the first row is not counted.
-        batches = datasets.IterableDataset.from_spark(frame).iter(256)
-        next(batches)
-        start = time.perf_counter()
-        theirs = sum(len(batch["id"]) for batch in islice(batches, rows // 4 // 256)) / (
-            time.perf_counter() - start
+        frame = examples(spark, folder, 1_000_000, 8)
+        return compare_streams(
+            frame, folder, 1_000_000, "First epoch of a streamed DataFrame, 8 floats a row"
         )
-    return Row(
-        "First epoch of a streamed DataFrame, counting included", "rows/s", ours, {"Hugging Face": theirs}, 10
-    )

@@ -121,3 +121,12 @@ def test_a_copy_without_the_session_reads_the_cache_or_says_why_not(spark, tmp_p
     assert copy[1] == {"id": 1}
     with pytest.raises(fl.FeedlineError, match="process that holds its SparkSession"):
         copy[3]
+
+
+def test_counting_fills_the_cache_if_the_rows_fit(spark, tmp_path):
+    frame, tracker = spark.range(0, 600_000, 1, 2), spark.sparkContext.statusTracker()
+    for limit, fetches in [("1GB", 0), ("4MB", 2)]:
+        dataset = fl.stream(fl.from_spark(frame), cache=fl.Cache(tmp_path / limit, limit))
+        before = set(tracker.getJobIdsForGroup())
+        assert (dataset[0], dataset[-1]) == ({"id": 0}, {"id": 599_999})
+        assert len(set(tracker.getJobIdsForGroup()) - before) == fetches

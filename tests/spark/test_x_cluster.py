@@ -18,7 +18,7 @@ OWN_FOLDER = "/proc/self/cwd"
 """A path that means another folder to the driver than to each executor."""
 
 RANK = """
-import json, sys
+import json, os, sys
 from itertools import islice
 from pathlib import Path
 import feedline as fl
@@ -32,7 +32,7 @@ if resumed:
 batches = list(loader if resumed else islice(loader, 7))
 assert all((batch["pair"][:, 1] == -batch["id"]).all() for batch in batches)
 report = {"ids": [batch["id"].tolist() for batch in batches], "state": loader.state_dict()}
-(folder / f"{loader.rank}.json").write_text(json.dumps(report))
+(folder / f"{os.environ['RANK']}.json").write_text(json.dumps(report))
 """
 
 
@@ -48,10 +48,10 @@ def test_7_an_unshared_folder_is_named_before_any_work(spark, tmp_path, monkeypa
         fl.write(fl.from_spark(frame), f"{OWN_FOLDER}/store")
     assert os.listdir(tmp_path) == []
 
-    (tmp_path / "in.jsonl").write_text('{"id": 1}\n')
+    np.save(tmp_path / "in.npy", np.arange(3))
     with pytest.raises(FileNotFoundError, match="an executor cannot read"):
-        fl.write(fl.read(f"{OWN_FOLDER}/in.jsonl"), tmp_path / "store", engine=spark)
-    assert os.listdir(tmp_path) == ["in.jsonl"]
+        fl.write(fl.read(f"{OWN_FOLDER}/in.npy"), tmp_path / "store", engine=spark)
+    assert os.listdir(tmp_path) == ["in.npy"]
 
 
 def test_7_every_task_checks_and_the_probe_goes(spark, tmp_path):
@@ -67,6 +67,12 @@ def test_7_every_task_checks_and_the_probe_goes(spark, tmp_path):
     assert column(stored) == list(range(6))
     assert_only_listed_files(tmp_path / "store")
     assert files_in(tmp_path / "scratch") == []
+
+
+def test_rows_return_through_spark(spark, tmp_path):
+    dataset = fl.stream(fl.from_spark(spark.range(0, 1_200_000, 1, 2)), cache=tmp_path)
+    assert fl.Cache(tmp_path).nbytes == 0
+    np.testing.assert_array_equal(dataset[:]["id"], np.arange(1_200_000))
 
 
 def run_ranks(url, options, folder):

@@ -76,6 +76,9 @@ class Deferred(Sequence[Partition]):
 class Engine(Protocol):
     """Somewhere to run partitions: this machine's threads, or a cluster."""
 
+    is_local: bool
+    """Whether jobs run on this machine, and so see its temporary folder and its cache."""
+
     def run(
         self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]
     ) -> Iterator[tuple[int, T]]:

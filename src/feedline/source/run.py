@@ -55,6 +55,7 @@ class Threads:
     """The Engine for one machine."""
 
     count: int | None = None
+    is_local = True
 
     def run(
         self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]

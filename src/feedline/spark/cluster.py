@@ -4,9 +4,10 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack
 from functools import partial
 from itertools import islice
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from pyspark import inheritable_thread_target
@@ -36,6 +37,7 @@ class Cluster:
     def __init__(self, spark: Any) -> None:
         check_session(spark)
         self.spark, self.context = spark, spark.sparkContext
+        self.is_local = self.context.master.partition("[")[0] == "local"
 
     def run(
         self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]
@@ -49,7 +51,7 @@ class Cluster:
                 return []
             self.context.addJobTag(tag)
             try:
-                results = results_of(wave[1]())
+                results = results_of(wave[1](), self.is_local)
             except Exception as error:
                 results = [Failure(error)] * len(wave[0])
             if any(isinstance(result, Failure) for result in results):
@@ -57,8 +59,11 @@ class Cluster:
             return list(zip(wave[0], results, strict=True))
 
         finished = False
-        waves = in_order((partial(launch, wave) for wave in self.waves(job, partitions)), 2)
-        with closing(waves):  # type: ignore[type-var]
+        with ExitStack() as stack:
+            scratch = partial(TemporaryDirectory, prefix="feedline-", ignore_cleanup_errors=True)
+            folder = stack.enter_context(scratch()) if self.is_local else None
+            waves = in_order((partial(launch, wave) for wave in self.waves(job, partitions, folder)), 2)
+            stack.callback(waves.close)  # type: ignore[attr-defined]
             try:
                 for results in waves:
                     for number, result in results:
@@ -75,12 +80,12 @@ class Cluster:
 
     def everywhere(self, call: Callable[[], None]) -> None:
         """Spark cannot be told where to run a task, but spreads a job over every free core."""
-        if self.context.master.partition("[")[0] == "local":
+        if self.is_local:
             return call()
         idle = dict.fromkeys(range(self.context.defaultParallelism), Run([]))
         list(self.run(lambda number, partition: call(), idle))
 
-    def waves(self, job: Job, partitions: Mapping[int, Partition]) -> Iterator[Wave]:
+    def waves(self, job: Job, partitions: Mapping[int, Partition], folder: str | None) -> Iterator[Wave]:
         waiting = iter(partitions.items())
         for size in self.wave_sizes():
             packer, packed, total = Packer(), {}, 0
@@ -92,7 +97,7 @@ class Cluster:
             if not packed:
                 return
             # In the function they travel as a broadcast, whose size is not limited as that of a task is.
-            run = partial(_run_packed, Shipment(dumps(job), packer.common), list(packed.values()))
+            run = partial(_run_packed, Shipment(dumps(job), packer.common, folder), list(packed.values()))
             results = self.context.parallelize(range(len(packed)), len(packed)).flatMap(run)
             results.id()  # This binds broadcast variables, which only the thread that pickled them knows.
             yield list(packed), results.collect

@@ -59,13 +59,13 @@ class Frame(Cluster, TaskInput):
     def run(self, job: Job, partitions: Mapping[int, Partition]) -> Iterator[tuple[int, Any]]:
         return super().run(job, partitions) if os.getpid() == self._process else Absent().run()
 
-    def waves(self, job: Job, partitions: Mapping[int, Partition]) -> Iterator[Wave]:
+    def waves(self, job: Job, partitions: Mapping[int, Partition], folder: str | None) -> Iterator[Wave]:
         if all(partition.slot is None for partition in partitions.values()):
-            yield from super().waves(job, partitions)
+            yield from super().waves(job, partitions, folder)
             return
         packer = Packer()
         packed = {each.slot: packer.pack(number, each) for number, each in partitions.items()}
-        task = partial(_run_task, Shipment(dumps(job), packer.common), packed)
+        task = partial(_run_task, Shipment(dumps(job), packer.common, folder), packed)
         results, waiting = (
             _Computed(self.held.mapInArrow(task, "task long, piece binary").rdd),
             iter(partitions),

@@ -3,9 +3,10 @@
 import io
 import os
 import pickle
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 import pyarrow as pa
 from pyspark import TaskContext, cloudpickle
@@ -50,7 +51,11 @@ def _read_batch(content: pa.Buffer) -> pa.RecordBatch:
 
 
 def dumps(value: Any, refer: Callable[[Any], Any] | None = None) -> bytes:
-    sink = io.BytesIO()
+    _dump(value, sink := io.BytesIO(), refer)
+    return sink.getvalue()
+
+
+def _dump(value: Any, sink: IO[bytes], refer: Callable[[Any], Any] | None = None) -> None:
     pickler = _Pickler(sink, protocol=5)
     if refer:
         pickler.persistent_id = refer
@@ -58,7 +63,6 @@ def dumps(value: Any, refer: Callable[[Any], Any] | None = None) -> bytes:
         pickler.dump(value)
     except (pickle.PicklingError, TypeError, PySparkRuntimeError) as error:
         raise UsageError(f"what runs on Spark's executors must pickle, but: {error}") from error
-    return sink.getvalue()
 
 
 class Packer:
@@ -113,21 +117,35 @@ class Shipment:
 
     job: bytes
     common: dict[int, bytes]
+    folder: str | None
+    """On one machine results return as files here, which is several times faster than through the JVM."""
 
     def run(self, packed: bytes, rows: Iterator[pa.RecordBatch] | None = None) -> Iterator[tuple[int, bytes]]:
-        """The job's result in pieces, each with the task's index."""
+        """The job's result in pieces, or the name of its file, each with the task's index."""
         try:
             result = pickle.loads(self.job)(*unpack(packed, self.common, rows))
         except (FeedlineError, WrongGuess) as error:
             result = Failure(error)
-        content, index = dumps(result), TaskContext.get().partitionId()
+        if self.folder:
+            with tempfile.NamedTemporaryFile(dir=self.folder, delete=False) as file:
+                _dump(result, file)
+        content, index = (
+            os.fsencode(file.name) if self.folder else dumps(result),
+            TaskContext.get().partitionId(),
+        )
         for start in range(0, len(content), _PIECE_BYTES):
             yield index, content[start : start + _PIECE_BYTES]
 
 
-def results_of(pieces: list[tuple[int, bytes]]) -> list[Any]:
+def results_of(pieces: list[tuple[int, bytes]], in_files: bool) -> list[Any]:
     """On the driver: the result of each task, from what `Shipment.run` yielded."""
     by_task: dict[int, list[bytes]] = {}
     for index, piece in pieces:
         by_task.setdefault(index, []).append(piece)
-    return [pickle.loads(b"".join(parts)) for parts in by_task.values()]
+    return [(_take if in_files else pickle.loads)(b"".join(parts)) for parts in by_task.values()]
+
+
+def _take(path: bytes) -> Any:
+    with open(path, "rb") as file:
+        os.unlink(path)
+        return pickle.load(file)
