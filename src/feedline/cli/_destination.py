@@ -40,6 +40,10 @@ def save(source: Any, args: argparse.Namespace, export_as: str | None = None, **
         dataset = fl.write(source, destination, **options)
         rows, rejects = len(dataset), dataset.rejects
     print(f"{printable(destination)}: {count_text(rows, 'row')} in {time.perf_counter() - start:.2f} s")
+    list_rejects(rejects, destination, is_export)
+
+
+def list_rejects(rejects: list[dict[str, Any]], destination: str, is_export: bool) -> None:
     if rejects:
         print(f"skipped {count_text(len(rejects), 'bad record')}:", file=sys.stderr)
         # An export has nowhere to keep them, so this is the only list.

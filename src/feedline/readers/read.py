@@ -46,7 +46,7 @@ def read(
     """
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     options |= {} if names is None else {"names": names}
-    if paths and format is None and not options and all(_is_store(each, storage_options) for each in paths):
+    if paths and format is None and not options and all(names_store(each, storage_options) for each in paths):
         stores = [stored.open(each, storage_options) for each in paths]
         source = (stores[0] if len(stores) == 1 else concat(stores)).as_source()
     else:
@@ -63,7 +63,7 @@ def read(
     return source.cast(columns) if columns else source
 
 
-def _is_store(path: PathLike, options: Options | None) -> bool:
+def names_store(path: PathLike, options: Options | None) -> bool:
     try:
         return is_store(storage_at(path, options))
     except UnreachableError:
