@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ from feedline.batch.chunk import Request
 from feedline.dataset.base import Dataset
 from feedline.errors import BadRows
 from feedline.source.base import BATCH_ROWS, Source, fits, observe_all, observed_schema, widest
-from feedline.source.partition import PARTITION_BYTES, Block, Partition, Plan, Reject, WrongGuess
+from feedline.source.partition import PARTITION_BYTES, Block, Partition, Plan, Reject, WrongGuess, numbered
 from feedline.source.run import Threads
 
 _BLOCK_BYTES = 4 << 20
@@ -49,6 +50,10 @@ class _Span(Partition):
         return f"{self.start} {self.stop}"
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
+        if columns is None and self.schema and (batches := self.dataset.scan(self.start, self.stop)):
+            for data, first in zip(batches, accumulate(map(len, batches), initial=self.start + 1)):
+                yield Block(restore(data, self.schema), numbered(None, first))
+            return
         step = max(1, _BLOCK_BYTES * (self.stop - self.start) // self.size)
         if self.dataset.is_remote:
             self.dataset.read_ahead(np.arange(self.start, self.stop))

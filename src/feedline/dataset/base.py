@@ -50,6 +50,10 @@ class Dataset(Methods["Dataset"]):
     def fetch(self, request: Request) -> Chunk:
         """The requested rows, from any thread. It may raise `BadRows`, with indices into the request."""
 
+    def scan(self, start: int, stop: int) -> list[pa.RecordBatch] | None:
+        """Consecutive rows in their plain types, if that is cheaper than fetching them."""
+        return None
+
     def read_ahead(self, rows: Rows, epoch: int = 0) -> None:
         """A hint that these rows will be fetched soon. It returns at once."""
 

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from feedline.batch.chunk import Chunk, Request
@@ -90,6 +91,16 @@ class Stored(Store):
 
     def fetch(self, request: Request) -> Chunk:
         return gather(self._table, self._layout, self._pads, request)
+
+    def scan(self, start: int, stop: int) -> list[pa.RecordBatch] | None:
+        first, last = self._table.shards_of(np.array([start, stop - 1]))
+        batches = []
+        for number in range(first, last + 1):
+            shard, before = self._table.map(np.array([number])).shards[number], self._table.starts[number]
+            if not shard.is_intact():
+                return None  # A fetch says which row is damaged.
+            batches += shard.rows(start - before, stop - before)
+        return batches
 
 
 def _reopen(storage: Storage, cache: "Cache | None", verify: bool, identity: str) -> Store:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from feedline.batch.arrays import Rows
 from feedline.errors import CorruptStoreError
+from feedline.kernels.checksum import BLOCK_BYTES
 from feedline.kernels.gather import FILE_WORDS
 from feedline.store.aligned import HUGE_PAGE
 from feedline.store.manifest import Entry
@@ -18,6 +19,7 @@ from feedline.store.sidecar import Sidecar, block_sums
 MOST_MAPPED = 24_000
 """Shards mapped by one process. Linux allows about 65,000 maps, and fetches in flight keep theirs."""
 
+_STEP_BLOCKS = 64
 _libc = ctypes.CDLL(None)
 
 
@@ -66,6 +68,26 @@ class MappedShard:
         """Check every block afresh."""
         damaged: list[int] = np.flatnonzero(block_sums(self.data) != self.sidecar.sums).tolist()
         return damaged
+
+    def is_intact(self) -> bool:
+        """Check the blocks that have not been. Threads that ask together share the work."""
+        for first in range(0, len(self._flags), _STEP_BLOCKS):
+            blocks = slice(first, first + _STEP_BLOCKS)
+            if not self._flags[blocks].all():
+                data = self.data[first * BLOCK_BYTES : min(blocks.stop * BLOCK_BYTES, self.data.size)]
+                if (block_sums(data) != self.sidecar.sums[blocks]).any():
+                    return False
+                self._flags[blocks] = True
+        return True
+
+    def rows(self, start: int, stop: int) -> list[pa.RecordBatch]:
+        """Consecutive rows, with no copy. Ask `is_intact` first."""
+        reader, ends = pa.ipc.open_file(self.data), np.cumsum(self.sidecar.rows)
+        starts = ends - self.sidecar.rows
+        return [
+            reader.get_batch(index)[max(start - starts[index], 0) : stop - starts[index]]
+            for index in np.flatnonzero((ends > start) & (starts < stop))
+        ]
 
 
 def _prefer_huge_pages(data: pa.Buffer) -> None:
