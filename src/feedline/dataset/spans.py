@@ -153,7 +153,7 @@ class _InMemory(_Reader):
 
 
 class _InStore(_Reader):
-    def __init__(self, store: Stored, columns: list[tuple[int, ...]]) -> None:
+    def __init__(self, store: Stored, columns: Sequence[tuple[int, ...]]) -> None:
         self.table, self.columns = store._table, np.array(columns, np.int64)
 
     def _find(self, rows: Rows, firsts: Rows, counts: Rows) -> Located:

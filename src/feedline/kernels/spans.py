@@ -4,6 +4,7 @@ Shards are described as in `gather`.
 """
 
 import numpy as np
+from numba import int64
 from numpy.typing import NDArray
 
 from feedline.kernels.checksum import BASE, verify_range
@@ -48,7 +49,7 @@ def find_spans(
             first = row * length
             if columns[j, OFFSETS] >= 0:
                 at = load64(buffers + 8 * columns[j, OFFSETS]) + 8 * row
-                if verify_range(file, at, np.int64(16)) >= 0:
+                if verify_range(file, at, int64(16)) >= 0:
                     return i
                 first = load64(base + at)
                 length = load64(base + at + 8) - first

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Array, Rows, from_numpy, from_offsets, to_numpy
+from feedline.batch.arrays import Array, Rows, allocate, from_numpy, from_offsets, to_numpy
 from feedline.batch.retype import CAST_ERRORS, to_plain
 from feedline.batch.types import is_number, type_name, unify
 from feedline.dataset.base import Dataset
@@ -50,7 +50,7 @@ def from_long(
     table = source.to_arrow()
     try:
         long = _Long(table, id, time)
-        numbers = _numbers(table, names)[long.order]
+        numbers = _numbers(table, names, long.order)
         del table
         return Held(long.series(numbers, names, not isinstance(values, str), freq, gaps))
     except BadRows as bad:
@@ -109,17 +109,18 @@ def _times(table: pa.Table, name: str) -> pa.Array:
     return times
 
 
-def _numbers(table: pa.Table, names: list[str]) -> Array:
+def _numbers(table: pa.Table, names: list[str], order: Rows) -> Array:
     """`[observations, channels]`, with NaN for null."""
     columns = [to_plain(table[name]) for name in names]
     kinds = [each.type if is_number(each.type) else pa.float64() for each in columns]
     kind = reduce(lambda a, b: unify(a, b) or pa.float64(), kinds)
     if not pa.types.is_floating(kind) and any(each.null_count for each in columns):
         kind = pa.float64()
-    parts = [to_numpy(_cast(name, column, kind)) for name, column in zip(names, columns)]
-    return np.stack(
-        [each if nulls is None else np.where(nulls, np.nan, each) for each, nulls in parts], axis=1
-    )
+    parts = [
+        to_numpy(_cast(name, column, kind).take(from_numpy(order))) for name, column in zip(names, columns)
+    ]
+    channels = [each if nulls is None else np.where(nulls, np.nan, each) for each, nulls in parts]
+    return np.stack(channels, axis=1) if len(channels) > 1 else channels[0][:, None]
 
 
 class _Long:
@@ -131,14 +132,17 @@ class _Long:
             self.ids, codes = from_numpy(np.zeros(1, np.int64)), np.zeros(len(table), np.int64)
         else:
             encoded = _complete(table, id).dictionary_encode()
-            self.ids, codes = encoded.dictionary, to_numpy(encoded.indices)[0].astype(np.int64)
-        ticks, (order, self.edges) = as_integers(times), group_by(codes)
+            self.ids, codes = encoded.dictionary, as_integers(encoded.indices)
+        order, self.edges = group_by(codes)
         self.follows = np.ones(max(len(order) - 1, 0), bool)
         self.follows[self.edges[1:-1] - 1] = False
-        if (self.follows & (np.diff(ticks[order]) < 0)).any():
-            order = np.argsort(ticks)
+        self.times = times.take(from_numpy(order))
+        ticks = as_integers(self.times)
+        if (self.follows & (ticks[1:] < ticks[:-1])).any():
+            order = np.argsort(as_integers(times))
             order = order[group_by(codes[order])[0]]
-        self.order, self.times = order, times.take(from_numpy(order))
+            self.times = times.take(from_numpy(order))
+        self.order = order
 
     def _bad(self, place: int, predicate: str, column: str | None = None) -> BadRows:
         name = self.ids[int(np.searchsorted(self.edges, place, "right")) - 1].as_py()
@@ -153,9 +157,10 @@ class _Long:
             places, step, frequency = timeline(self.times, self.follows, freq)
         except BadRows as bad:
             raise BadRows(bad.moved(self.order).reasons, self.time) from None
-        distances = np.where(self.follows, np.diff(places), step)
-        odd = np.flatnonzero(distances != step)
-        strides = np.ones(len(distances), np.int64)
+        distances = np.subtract(places[1:], places[:-1], out=allocate(self.follows.shape, np.int64))
+        odd = np.flatnonzero((distances != step) & self.follows)
+        strides = allocate(distances.shape, np.int64)
+        strides[:] = 1
         strides[odd], rests = np.divmod(distances[odd], step)
         if len(repeats := odd[distances[odd] == 0]):
             at = repeats[0] + int(self.order[repeats[0] + 1] > self.order[repeats[0]])
@@ -208,7 +213,7 @@ class _Long:
 
 def _split(numbers: Array, begins: Rows) -> tuple[Array, Rows, Rows]:
     """The steps that have a value, the place of each piece's first, and the edges of the pieces among them."""
-    present = ~np.isnan(numbers).all(axis=1)
+    present = np.asarray(~np.isnan(numbers).all(axis=1))
     starts = np.append(True, ~present[:-1])[: len(numbers)]
     starts[begins] = True
     edges = np.append(np.flatnonzero(starts[present]), np.count_nonzero(present))

@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 
 from feedline.batch.arrays import Array, Rows, from_lengths, from_numpy, to_numpy
 from feedline.batch.chunk import Chunk, Request
-from feedline.batch.columns import Column
 from feedline.batch.merge import groups
 from feedline.batch.retype import to_plain
 from feedline.batch.types import type_name, unify
@@ -201,7 +200,7 @@ class _Continued(SeriesView):
 
     def fetch(self, request: Request) -> Chunk:
         inputs, firsts, rows, starts, counts = np.ascontiguousarray(self._table[:, request.rows])
-        made: dict[str, Column] = {**_cut(self._cutter, inputs, firsts, self.input_length, 0)}
+        made: dict[str, Any] = _cut(self._cutter, inputs, firsts, self.input_length, 0)
         made |= {"series": inputs, "start": firsts, **self._cutter.statistics(inputs)}
         names = [name for name in ("y", "y_filled") if name in made]
         if self._horizon is not None:

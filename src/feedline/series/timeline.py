@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Array, Rows, to_numpy
+from feedline.batch.arrays import Array, Rows, allocate, to_numpy
 from feedline.errors import BadRows, UsageError
 from feedline.order.checks import whole
 
@@ -39,9 +39,9 @@ class Timeline(NamedTuple):
 
 def as_integers(times: pa.Array) -> Rows:
     """Whole numbers, dates or timestamps, in their own unit."""
-    if pa.types.is_integer(times.type):
-        return to_numpy(times.cast(pa.int64()))[0]
-    return to_numpy(times.view(pa.int32() if times.type.bit_width == 32 else pa.int64()))[0].astype(np.int64)
+    if not pa.types.is_integer(times.type):
+        times = times.view(pa.int32() if times.type.bit_width == 32 else pa.int64())
+    return to_numpy(times.cast(pa.int64()))[0]
 
 
 def timeline(times: pa.Array, follows: Array, freq: Any) -> Timeline:
@@ -85,11 +85,14 @@ def _in_words(count: int, unit: str) -> str:
 
 def _commonest(places: Rows, follows: Array) -> int:
     """The most frequent step, and of several the smallest."""
-    steps = np.diff(places)[follows]
-    steps = steps[steps > 0]
-    if not len(steps) or 2 * np.count_nonzero(steps == steps[0]) > len(steps):
-        return int(steps[0]) if len(steps) else 1
-    found, counts = np.unique(steps, return_counts=True)
+    steps = np.subtract(places[1:], places[:-1], out=allocate(follows.shape, np.int64))
+    counted = follows & (steps > 0)
+    if not counted.any():
+        return 1
+    first = steps[counted.argmax()]
+    if 2 * np.count_nonzero(counted & (steps == first)) > np.count_nonzero(counted):
+        return int(first)
+    found, counts = np.unique(steps[counted], return_counts=True)
     return int(found[counts.argmax()])
 
 

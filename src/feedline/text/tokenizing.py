@@ -1,7 +1,7 @@
 """`fl.text.tokenize`."""
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from operator import attrgetter
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Array, Rows, from_lengths, from_numpy, offsets_of, to_numpy
+from feedline.batch.arrays import Array, Rows, allocate, from_lengths, from_numpy, offsets_of, to_numpy
 from feedline.batch.batch import Batch
 from feedline.batch.types import plain_type, type_name
 from feedline.errors import UnsupportedTypeError
@@ -18,7 +18,7 @@ from feedline.source.run import check_cancelled, in_order
 from feedline.source.transform import BadRows, Transform, arrow_column
 from feedline.text.tokenizer import Encoder, ending_id, load
 
-_CALL_BYTES = 1 << 19
+_CALL_BYTES = 1 << 18
 """Text for one call of the tokenizer, whose results are many times as large."""
 _ROW_BYTES = 32
 """What a row costs besides its text, in bytes of text."""
@@ -81,8 +81,12 @@ class Tokenize(Transform):
         calls = (offsets_of(texts)[:-1] + _ROW_BYTES * np.arange(len(texts))) // _CALL_BYTES
         edges = [0, *(np.flatnonzero(np.diff(calls)) + 1).tolist(), len(texts)]
         jobs = [partial(self._encode, texts, start, stop) for start, stop in pairwise(edges)]
-        # The tokenizer has threads of its own. A second one here turns its results into arrays meanwhile.
-        lengths, tokens = map(np.concatenate, zip(*(in_order(jobs, 2) if len(jobs) > 1 else [jobs[0]()])))
+        # A second thread reads the results of one call during the next. But `tokenizers` 1 works on the calling
+        # thread too, and was slower on new ones.
+        overlaps = len(jobs) > 1 and not self.encoder.is_compiled
+        counts, parts = zip(*(in_order(jobs, 2) if overlaps else [job() for job in jobs]))
+        lengths = np.concatenate(counts)
+        tokens = _join(parts, lengths)
         return {self.into: from_lengths(lengths, from_numpy(tokens))}
 
     def _encode(self, column: pa.Array, start: int, stop: int) -> tuple[Rows, Array]:
@@ -96,9 +100,7 @@ class Tokenize(Transform):
             raise
         lengths = np.fromiter(map(len, encodings), np.int64, len(texts))
         if self.encoder.is_compiled and lengths.sum() > _LONG_ROW * len(texts):
-            tokens = np.concatenate(
-                list(map(np.from_dlpack, map(attrgetter("ids_dlpack"), encodings))), dtype=np.int32
-            )
+            tokens = _join(list(map(np.from_dlpack, map(attrgetter("ids_dlpack"), encodings))), lengths)
         else:
             joined = array("I")
             list(map(joined.fromlist, map(attrgetter("ids"), encodings)))
@@ -115,3 +117,7 @@ class Tokenize(Transform):
             except Exception as error:  # The library raises nothing narrower.
                 reasons[row] = f"the tokenizer refuses it: {error}"
         return reasons
+
+
+def _join(parts: Sequence[Array], lengths: Rows) -> Array:
+    return np.concatenate(parts, out=allocate((int(lengths.sum()),), np.int32))
