@@ -84,7 +84,7 @@ class Batch(dict[str, Any]):
         return _rebuild(values, self._facts())
 
     def copy(self) -> "Batch":
-        return _rebuild(dict(self), self._facts())
+        return _rebuild(self, self._facts())
 
     def _facts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _FACTS if hasattr(self, name)}

@@ -35,6 +35,8 @@ class Request:
     seed_key: int = field(default_factory=fresh_key)
     seed_rows: Rows | None = None
     """The positions that the seeds come from, if a view has changed `rows` since."""
+    lists: bool = True
+    """False leaves the columns that become Python lists as Arrow arrays, for `with_lists` to finish."""
 
     def __post_init__(self) -> None:
         if type(self.bounds) is not list:
@@ -50,6 +52,7 @@ class Request:
             self.epoch,
             self.seed_key,
             self.seed_rows,
+            self.lists,
         )
         for name, value in changes.items():
             setattr(changed, name, value)
@@ -90,7 +93,7 @@ class Chunk:
         values, lengths, left = [], {}, []
         for name in names:
             pad = self.pads.get(name, DEFAULT_PAD)
-            pieces = to_pieces(name, self.columns[name], pad, bounds)
+            pieces = to_pieces(name, self.columns[name], pad, bounds, request.lists)
             values.append(pieces.values)
             if pieces.lengths is not None:
                 lengths[name] = pieces.lengths
@@ -112,3 +115,14 @@ class Chunk:
         return list(
             map(kind, map(zip, repeat(list(self.columns)), zip(*map(to_rows, self.columns.values()))))
         )
+
+
+def with_lists(batch: Batch) -> Batch:
+    """Make the Python objects only as a batch is delivered. Objects that wait cost many times more, because
+    they take fresh memory and the garbage collector walks them again and again.
+    """
+    finished = batch.copy()
+    for name, value in batch.items():
+        if isinstance(value, pa.Array):
+            finished[name] = value.to_pylist()
+    return finished

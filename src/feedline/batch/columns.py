@@ -32,8 +32,8 @@ def is_ragged_column(column: Column) -> bool:
     return form is not None and form.ragged
 
 
-def to_pieces(name: str, column: Column, pad: Pad, bounds: Sequence[int]) -> Pieces:
-    """What each batch holds for a column."""
+def to_pieces(name: str, column: Column, pad: Pad, bounds: Sequence[int], lists: bool = True) -> Pieces:
+    """What each batch holds for a column. Unless `lists`, what would be a Python list stays in Arrow."""
     if isinstance(column, np.ndarray):
         return Pieces(cut(column, bounds))
     if isinstance(column, Pieces):
@@ -42,7 +42,7 @@ def to_pieces(name: str, column: Column, pad: Pad, bounds: Sequence[int]) -> Pie
         column = to_arrow(name, column)
     form = numeric(plain_type(column.type))
     if form is None:
-        return Pieces(cut(column.to_pylist(), bounds))
+        return Pieces(cut(column.to_pylist() if lists else column, bounds))
     column = to_plain(column)
     if not form.ragged:
         return Pieces(cut(_dense(name, column, own=True), bounds))

@@ -34,13 +34,13 @@ class Epoch:
         try:
             asked = self._began
             for fetched in fetches:
-                self._output.hand_over(fetched.batches, fetched.ready)
+                batches = self._output.hand_over(fetched.batches, fetched.ready)
                 stats.batches, stats.rows = progress.steps, stats.rows + self._bounds[-1]
                 self._bounds = fetched.bounds
                 stats.fetch_seconds += fetched.fetch_seconds
                 stats.convert_seconds += fetched.convert_seconds
                 stats.wait_seconds += time.perf_counter() - asked
-                for batch in fetched.batches:
+                for batch in batches:
                     progress.steps += 1
                     yield batch
                 asked = time.perf_counter()

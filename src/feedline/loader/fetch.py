@@ -57,7 +57,9 @@ class Fetcher:
         )
 
     def _read(self, cut: Cut) -> list[Any]:
-        request = Request(cut.rows, cut.bounds, epoch=self.epoch, seed_key=self._seed_key)
+        request = Request(
+            cut.rows, cut.bounds, epoch=self.epoch, seed_key=self._seed_key, lists=self.output.lists_first
+        )
         if self.output.kind == "arrow":
             return self.dataset.record_batches(request)
         return (self._resident or self.dataset).batches(request)

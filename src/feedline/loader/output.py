@@ -1,10 +1,13 @@
 """Batches in the form that was asked for: framework, device, and a leading axis for simulated ranks."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.batch.batch import Batch, register_with_jax
+from feedline.batch.chunk import with_lists
 from feedline.batch.frameworks import converter
 from feedline.errors import UsageError
 from feedline.extras import require
@@ -32,6 +35,8 @@ class Output:
         self.kind, self.device, self._ranks = kind, device, simulated_ranks
         self._convert = converter(kind) if kind in ("torch", "jax") else None
         self._stream: Any = None
+        self.lists_first = bool(simulated_ranks)
+        """Whether `convert` needs Python lists. Otherwise `hand_over` makes them."""
         if kind == "jax":
             register_with_jax()
         if kind == "torch" and device is not None:
@@ -62,10 +67,16 @@ class Output:
         # PyTorch's allocator holds on to a pinned block until the copy from it is over.
         return (tensor.pin_memory() if tensor.is_cpu else tensor).to(self.device, non_blocking=True)
 
-    def hand_over(self, batches: list[Any], ready: Any) -> None:
-        """Make the training thread's stream wait for the copy, without holding up the thread itself."""
-        if ready is None:
-            return
+    def hand_over(self, batches: list[Any], ready: Any) -> Iterable[Any]:
+        """The finished batches. Call it on the training thread."""
+        if ready is not None:
+            self._wait_for_copy(batches, ready)
+        if self.kind != "arrow" and any(isinstance(value, pa.Array) for value in batches[0].values()):
+            return map(with_lists, batches)
+        return batches
+
+    def _wait_for_copy(self, batches: list[Any], ready: Any) -> None:
+        """Make the training thread's stream wait, without holding up the thread itself."""
         stream = self._torch.cuda.current_stream(self.device)
         stream.wait_event(ready)
         for batch in batches:
