@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.types as is_
 import xxhash
 
 from feedline.batch.arrays import Rows, from_numpy, offsets_of, to_numpy
@@ -25,7 +26,8 @@ from feedline.source.run import check_inputs, engine_of
 from feedline.source.transform import Transform, arrow_column
 from feedline.store.writer import write_whole
 
-_KINDS = {"text": pa.large_string(), "integer": pa.int64(), "float": pa.float64(), "boolean": pa.bool_()}
+_NUMBERS = {"unsigned": pa.uint64(), "integer": pa.int64(), "float": pa.float64()}
+_KINDS = {"text": pa.large_string(), "boolean": pa.bool_(), **_NUMBERS}
 _FIRST_ID = 2
 _Counted = tuple[pa.Array, Rows]
 
@@ -131,7 +133,7 @@ class Encode(Transform):
     def fields(self, schema: pa.Schema) -> list[pa.Field]:
         field = schema.field(self.inputs[0])
         kinds = {_kind_of(field), _kind_of(field.with_type(self._kind))} - {None}
-        if len(kinds) > 1 and kinds != {"integer", "float"} and self._count:
+        if len(kinds) > 1 and not kinds <= _NUMBERS.keys() and self._count:
             raise UnsupportedTypeError(
                 f"column {field.name!r} is {type_name(field.type)}, but the vocabulary was made from "
                 f"{type_name(self._kind)}; declare the same type for both, with columns= or .cast"
@@ -191,7 +193,7 @@ def _total(values: pa.Array, counts: Rows | None) -> _Counted:
 
 
 def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+    return bool(is_.is_large_list(kind) or is_.is_fixed_size_list(kind))
 
 
 def _items(column: pa.Array) -> pa.Array:
@@ -199,7 +201,7 @@ def _items(column: pa.Array) -> pa.Array:
 
 
 def _id_type(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_fixed_size_list(kind):
+    if is_.is_fixed_size_list(kind):
         return pa.list_(_id_type(kind.value_type), kind.list_size)
     return pa.large_list(_id_type(kind.value_type)) if _is_list(kind) else pa.int64()
 
@@ -209,9 +211,9 @@ def _kind_of(field: pa.Field) -> str | None:
     kind = plain_type(field.type)
     while _is_list(kind):
         kind = kind.value_type
-    tests = (pa.types.is_large_string, pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+    tests = is_.is_large_string, is_.is_boolean, is_.is_uint64, is_.is_integer, is_.is_floating
     name = next((name for name, test in zip(_KINDS, tests) if test(kind)), None)
-    if name is None and not pa.types.is_null(kind):
+    if name is None and not is_.is_null(kind):
         raise UnsupportedTypeError(
             f"a vocabulary takes text, numbers, booleans or lists of them, and {field.name!r} is "
             f"{type_name(field.type)}; use .cast({{{field.name!r}: 'string'}})"
@@ -221,7 +223,7 @@ def _kind_of(field: pa.Field) -> str | None:
 
 def _comparable(values: pa.Array, kind: pa.DataType, column: str) -> pa.Array:
     """In the vocabulary's type, and with equal bytes for equal values. NaN counts as null."""
-    if pa.types.is_floating(values.type):
+    if is_.is_floating(values.type):
         numbers, absent = to_numpy(values)[0] + np.float64(0), values.is_null(nan_is_null=True)
         buffers = [pc.invert(absent).buffers()[1], pa.py_buffer(numbers)]
         values = pa.Array.from_buffers(pa.float64(), len(values), buffers)
@@ -233,7 +235,7 @@ def _comparable(values: pa.Array, kind: pa.DataType, column: str) -> pa.Array:
 
 def _as_bytes(values: pa.Array) -> tuple[np.ndarray, Rows]:
     """The bytes of all values, and where each starts."""
-    if pa.types.is_large_string(values.type):
+    if is_.is_large_string(values.type):
         return np.frombuffer(values.buffers()[2] or b"", np.uint8), offsets_of(values).copy()
     numbers = to_numpy(values)[0]
     return numbers.view(np.uint8), np.arange(len(values) + 1) * numbers.itemsize

@@ -50,15 +50,14 @@ def run(args: argparse.Namespace) -> None:
             )
             for side, own in zip(sides, on)
         ]
-    if args.text:
-        sides = [
-            side.cast({"content": "string"}) if "content" in side.schema.names else side for side in sides
-        ]
     suffixes = args.suffixes and [[each.strip() for each in side.split(",")] for side in args.suffixes]
-    pairs = fl.pair(*sides, args.names, on, suffixes, args.key, args.duplicates, args.unmatched)
+    on_error = "skip" if args.skip_bad else "raise"
+    pairs = fl.pair(*sides, args.names, on, suffixes, args.key, args.duplicates, args.unmatched, on_error)
     found = pairs.report.paired or args.unmatched == "keep"
     if found:
-        save(pairs, args)
+        texts = {f"{name}_content": "string" for name in args.names if args.text}
+        texts = {name: kind for name, kind in texts.items() if name in pairs.schema.names}
+        save(pairs.cast(texts) if texts else pairs, args)
     print("\n".join(map(printable, str(pairs.report).splitlines())))
     if args.report:
         fl.export(pairs.report.to_arrow(), args.report, mode="overwrite" if args.overwrite else "create")

@@ -17,8 +17,9 @@ def box_field(field: pa.Field) -> pa.Field:
     if form and form.shape[-1:] == (4,) and len(form.shape) + form.ragged <= 2:
         one = pa.list_(_BOX, form.shape[0]) if len(form.shape) == 2 else _BOX
         return pa.field(field.name, pa.large_list(one) if form.ragged else one)
-    inner = kind.value_type if pa.types.is_large_list(kind) else kind
-    if pa.types.is_large_list(inner) and is_number(inner.value_type):
+    if _is_loose_box(kind):
+        return pa.field(field.name, _BOX)
+    if pa.types.is_large_list(kind) and _is_loose_box(kind.value_type):
         return pa.field(field.name, pa.large_list(_BOX))
     raise UnsupportedTypeError(
         f"column {field.name!r} is {type_name(kind)}, not boxes; each row needs [left, top, right, bottom] "
@@ -32,10 +33,10 @@ def move_boxes(name: str, column: pa.Array, scale: Array, shift: Array, bounds: 
     `scale` and `shift` have an (x, y) for each row. A box that is cut off stays, with no area, so that the
     columns beside it still line up.
     """
-    ragged = pa.types.is_large_list(column.type)
+    ragged = pa.types.is_large_list(column.type) and not _is_loose_box(column.type)
     offsets, items = items_of(column) if ragged else (np.arange(len(column) + 1), column)
     owners = np.repeat(np.arange(len(column)), np.diff(offsets))
-    if pa.types.is_large_list(items.type):
+    if _is_loose_box(items.type):
         _refuse(name, owners[np.diff(offsets_of(items)) != 4], "a box does not have four numbers")
         items = pa.FixedSizeListArray.from_arrays(items_of(items)[1], 4)
     values, nulls = to_numpy(items)
@@ -53,6 +54,10 @@ def move_boxes(name: str, column: pa.Array, scale: Array, shift: Array, bounds: 
         return boxes
     buffers = [column.is_valid().buffers()[1] if column.null_count else None, pa.py_buffer(offsets)]
     return pa.Array.from_buffers(pa.large_list(_BOX), len(column), buffers, children=[from_numpy(boxes)])
+
+
+def _is_loose_box(kind: pa.DataType) -> bool:
+    return pa.types.is_large_list(kind) and is_number(kind.value_type)
 
 
 def _refuse(name: str, rows: Array, reason: str) -> None:

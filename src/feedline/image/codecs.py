@@ -20,6 +20,8 @@ _PLUGINS = {
     rb"GIF8": "Gif",
     rb"BM": "Bmp",
     rb"II[*+]\0|MM\0[*+]": "Tiff",
+    rb"P[1-6]\s": "Ppm",
+    rb"(?s)....ftyp(avi[fs]|m[is]f1)": "Avif",
 }
 
 
@@ -53,7 +55,7 @@ def decode_any(content: Array) -> tuple[Array, int]:
     name = next((name for magic, name in _PLUGINS.items() if re.match(magic, data)), None)
     if name is None:
         found = f"it starts with {data[:16]!r}" if data else "it is empty"
-        raise Undecodable(f"this is not a JPEG, PNG, WebP, GIF, BMP or TIFF image: {found}")
+        raise Undecodable(f"this is not a JPEG, PNG, WebP, AVIF, GIF, BMP, PPM or TIFF image: {found}")
     try:
         image = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
         check_size(*image.size)

@@ -15,6 +15,7 @@ from feedline.pairing.report import Report
 from feedline.pairing.side import Side, open_side
 from feedline.source.base import Planned
 from feedline.source.partition import Plan
+from feedline.source.run import rejecter
 
 _EXAMPLES = 3
 
@@ -36,6 +37,7 @@ def pair(
     key: Key = "path",
     duplicates: Literal["error", "first", "prefer", "skip", "all"] = "error",
     unmatched: Literal["drop", "keep"] = "drop",
+    on_error: Literal["raise", "skip"] = "raise",
 ) -> Paired:
     """One row for each pair of rows with the same key, in left order, with columns `<name>_<column>`.
 
@@ -43,7 +45,8 @@ def pair(
     one for each side) is read now. The key is a name less its suffix (`"path"`), the last component of that
     (`"name"`), or what a function makes of the whole name. Given `suffixes`, a list for each side, other names
     are rejected. For a repeated key that both sides have, `duplicates` may keep each side's `"first"` row,
-    `"prefer"` the suffix listed earliest, `"skip"` the key, or keep `"all"` combinations.
+    `"prefer"` the suffix listed earliest, `"skip"` the key, or keep `"all"` combinations. `on_error="skip"`
+    leaves out the records that a side cannot read, and lists them in `report.rejects`.
     """
     labels, columns = _two("names", names), _two("on", [on, on] if isinstance(on, str) else on)
     if not all(isinstance(label, str) and label for label in labels) or labels[0] == labels[1]:
@@ -57,9 +60,11 @@ def pair(
         raise UsageError("duplicates='prefer' goes by the order of the suffixes, so it needs them")
     if unmatched not in ("drop", "keep"):
         raise UsageError(f"unmatched must be 'drop' or 'keep', not {unmatched!r}")
+    rejecter(on_error, [])
 
     sides = [
-        Side(label, open_side(data), column) for label, data, column in zip(labels, (left, right), columns)
+        Side(label, open_side(data), column, on_error)
+        for label, data, column in zip(labels, (left, right), columns)
     ]
     result = columns_of(sides)
     if clashes := [name for name, count in Counter(result.schema.names).items() if count > 1]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -120,10 +121,17 @@ class Pairs(Partition):
             if checked:
                 contents = [{name: data[name] for name in own} for data, own in zip(both, shared.contents)]
                 marks.append(mark(contents, len(left)) * (self.partners[span] >= 0))
-            yield Block(restore(pa.record_batch(arrays), schema), numbered(None, self.first + done + 1))
+            yield Block(restore(pa.record_batch(arrays), schema), partial(self._locate, done))
             done += len(left)
         if checked:
             self.marks = np.concatenate(marks)
+
+    def _locate(self, first: int, row: int) -> tuple[str | None, int | None]:
+        if not isinstance(self.origin, tuple):
+            return None, self.first + first + row + 1
+        sides, rows = self.origin
+        picks = rows[first + row], self.partners[first + row]
+        return " with ".join(side.names[pick].as_py() for side, pick in zip(sides, picks) if pick >= 0), None
 
     def read_marks(self) -> Array:
         if self.marks is None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from feedline.batch.arrays import Array, Rows, from_numpy
 from feedline.batch.texts import from_strings
-from feedline.errors import UsageError
+from feedline.errors import RecordError, UsageError
 from feedline.pairing.contents import EMPTY, IDENTICAL, NULL
 from feedline.pairing.keys import Key
 from feedline.pairing.matching import AMBIGUOUS, PAIRED, REJECTED, STATUSES, UNMATCHED, Matching
@@ -43,6 +43,8 @@ class Report:
         """Rows left out because their key is repeated."""
         self.rejected = self._count(REJECTED)
         """Rows with no key: the name is null or empty, or lacks a listed suffix."""
+        self.rejects = [reject for side in sides for reject in side.rejects]
+        """The records that `on_error="skip"` left out before pairing, as in `Dataset.rejects`."""
 
     def _count(self, status: int) -> dict[str, int]:
         counts = (int(np.count_nonzero(each == status)) for each in self._matching.statuses)
@@ -136,6 +138,9 @@ class Report:
             lines += _section(f"near misses, {cause}: {count:,}{hint}", examples[:3])
         for problem, rows in self._problems().items() if contents else ():
             lines += _section(f"content {problem}: {len(rows):,}", self._pair_names(rows[:3]))
+        if self.rejects:
+            lines += [f"bad records skipped: {len(self.rejects):,}"]
+            lines += [f"  {RecordError(**reject)}" for reject in self.rejects]
         return "\n".join(lines)
 
     def __str__(self) -> str:

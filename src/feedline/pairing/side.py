@@ -18,8 +18,8 @@ from feedline.errors import ColumnError, StaleInputError, UnsupportedTypeError
 from feedline.readers.read import read
 from feedline.source.base import Source
 from feedline.source.memory import as_source
-from feedline.source.partition import Block, Engine, Partition, raise_error
-from feedline.source.run import check_cancelled, engine_of, in_order, read_through
+from feedline.source.partition import Engine, Partition
+from feedline.source.run import check_cancelled, engine_of, in_order, read_through, rejecter
 from feedline.store.local import is_store
 
 
@@ -34,7 +34,7 @@ def open_side(data: Any, format: str | None = None) -> Source:
 
 
 class Side:
-    def __init__(self, label: str, source: Source, on: str) -> None:
+    def __init__(self, label: str, source: Source, on: str, on_error: str) -> None:
         self.label, self.on, self.plan = label, on, source.plan(exact=True)
         schema = self.plan.schema
         try:
@@ -52,8 +52,14 @@ class Side:
         )
         """Set if rows can be had by position, cheaply."""
 
-        results = engine_of(self.plan).run(partial(_read_names, on), dict(enumerate(self.plan.partitions)))
-        parts = [arrays for _, arrays in results]
+        self.on_error, parts = on_error, []
+        self.rejects: list[dict[str, Any]] = []
+        job = partial(_read_names, on, on_error)
+        for _, (arrays, rejects) in engine_of(self.plan).run(job, dict(enumerate(self.plan.partitions))):
+            parts.append(arrays)
+            self.rejects += rejects
+        if self.rejects:  # Positions no longer count the dataset's rows.
+            self.dataset = None
         self.starts: Rows = np.cumsum([0, *(sum(map(len, arrays)) for arrays in parts)])
         """The first row of each partition, and then the number of rows."""
         self.column = join([array for arrays in parts for array in arrays] or [pa.nulls(0, kind)])
@@ -66,7 +72,8 @@ class Side:
         for number in np.flatnonzero(np.diff(edges)).tolist():
             own = rows[edges[number] : edges[number + 1]]
             names, partition = self.column.take(from_numpy(own)), self.plan.partitions[number]
-            pieces.append(Piece(partition, self.plan.engine, own - self.starts[number], self.on, names))
+            local = own - self.starts[number]
+            pieces.append(Piece(partition, self.plan.engine, self.on_error, local, self.on, names))
         return pieces
 
     @cached_property
@@ -77,8 +84,16 @@ class Side:
         return None if None in each else identity_of(each)
 
 
-def _read_names(on: str, _: int, partition: Partition) -> list[pa.Array]:
-    return [to_plain(block.data[on]) for block in partition.read(raise_error, [on])]
+def _read_names(on: str, on_error: str, _: int, partition: Partition) -> tuple[list[pa.Array], list[Any]]:
+    rejects: list[Any] = []
+    blocks = partition.read(rejecter(on_error, rejects), _to_read([on], on_error))
+    # A copy, because the names may be a view of a buffer that holds the contents too.
+    return [pa.concat_arrays([to_plain(block.data[on])]) for block in blocks], rejects
+
+
+def _to_read(columns: list[str], on_error: str) -> list[str] | None:
+    """To skip the same records every time, every column must be read every time."""
+    return columns if on_error == "raise" else None
 
 
 @dataclass
@@ -87,6 +102,7 @@ class Piece:
 
     partition: Partition
     engine: Engine | None
+    on_error: str
     rows: Rows
     on: str
     names: pa.Array
@@ -96,8 +112,7 @@ class Piece:
         columns = list(dict.fromkeys([*columns, self.on]))
         read = partial(read_through, self.engine, self.partition) if self.engine else self.partition.read
         first = done = 0
-        block: Block
-        for block in read(raise_error, columns):
+        for block in read(rejecter(self.on_error, []), _to_read(columns, self.on_error)):
             data = pa.record_batch([to_plain(block.data[name]) for name in columns], columns)
             end = int(np.searchsorted(self.rows, first + len(data)))
             while done < end:

@@ -63,7 +63,8 @@ def _count(count: int, noun: str) -> str:
 def _table(name: str, headers: list[str], rows: list[str]) -> str:
     head = "".join(f'<th scope="col">{header}</th>' for header in headers)
     body = "".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<div class="scroll"><table class="{name}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    table = f'<table class="{name}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    return f'<div class="scroll">{table}</div>'
 
 
 def _rows(dataset: Dataset, count: int) -> str:

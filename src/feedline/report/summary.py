@@ -11,10 +11,12 @@ import pyarrow.types as is_
 
 from feedline.batch.arrays import Array, Rows, from_numpy, offsets_of, to_numpy
 from feedline.batch.chunk import Request
+from feedline.batch.columns import Column, to_arrow, to_rows
 from feedline.batch.retype import to_plain
+from feedline.batch.texts import from_strings
 from feedline.batch.types import is_number, numeric, plain_type
 from feedline.dataset.base import Dataset
-from feedline.errors import BadRows
+from feedline.errors import BadRows, UnsupportedTypeError
 from feedline.source.run import in_order
 
 BINS = 24
@@ -109,11 +111,19 @@ def fetch_good(dataset: Dataset, rows: Rows) -> tuple[pa.RecordBatch, dict[int, 
     reasons: dict[int, str] = {}
     while len(rows):
         try:
-            return dataset.fetch(Request(rows, padded=False)).arrow(), reasons
+            columns = dataset.fetch(Request(rows, padded=False)).columns
+            return pa.record_batch({name: _as_arrow(name, each) for name, each in columns.items()}), reasons
         except BadRows as bad:
             reasons |= {int(rows[index]): str(bad.error(index)) for index in bad.reasons}
             rows = np.delete(rows, list(bad.reasons))
     return pa.record_batch([pa.nulls(0, kind) for kind in dataset.schema.types], dataset.schema), reasons
+
+
+def _as_arrow(name: str, column: Column) -> pa.Array:
+    try:
+        return to_arrow(name, column)
+    except UnsupportedTypeError:  # A user's function may return any Python object.
+        return from_strings(list(map(repr, to_rows(column))))
 
 
 def _summary(column: pa.Array, most: int) -> Summary:

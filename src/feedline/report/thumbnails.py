@@ -11,7 +11,7 @@ from feedline.batch.arrays import Array
 from feedline.settings import limits
 
 SIDE = 96
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 _SMALLEST = 8
 
 
