@@ -44,10 +44,10 @@ class Constraints:
         """The address of the compiled walk."""
         try:
             return compile_walker(self.walk).address
-        except numba.NumbaError as error:
+        except Exception as error:  # Not all of what Numba raises is its own.
             raise UsageError(
                 f"Numba cannot compile {self.walk.__name__}. Any function that it calls, itself included, "
-                f"needs @numba.njit.\n{error}"
+                f"needs @numba.njit.\n{type(error).__name__}: {error}"
             ) from None
 
 
