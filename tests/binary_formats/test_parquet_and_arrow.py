@@ -98,7 +98,7 @@ def test_what_pandas_polars_and_duckdb_write(tmp_path):
         assert fl.read(path).to_arrow().to_pydict() == columns, path.name
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+@pytest.mark.parametrize("suffix", ["parquet", "arrow", "stream"])
 def test_large_files_are_cut_and_keep_order_and_line_numbers(tmp_path, suffix):
     numbers = np.arange(3_000_000)
     numbers[2_900_000] = 2**40
@@ -106,7 +106,7 @@ def test_large_files_are_cut_and_keep_order_and_line_numbers(tmp_path, suffix):
     if suffix == "parquet":
         pq.write_table(table, path, row_group_size=200_000, use_dictionary=False)
     else:
-        with pa.ipc.new_file(path, table.schema) as writer:
+        with (pa.ipc.new_file if suffix == "arrow" else pa.ipc.new_stream)(path, table.schema) as writer:
             writer.write_table(table, 200_000)
     partitions = fl.read(path).plan(exact=True).partitions
     assert len({pickle.loads(pickle.dumps(each)).fingerprint() for each in partitions}) == len(partitions) > 2

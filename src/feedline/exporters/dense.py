@@ -61,7 +61,7 @@ class DenseTable:
 
     def spool(self, look: Callable[[pa.RecordBatch], None] = lambda data: None) -> list[pa.RecordBatch]:
         """All rows, mapped from a temporary file. The input is read once, as a function in it may be random."""
-        path = os.path.join(self._job.work, "rows.arrow")
+        path = os.path.join(self._job.work, "rows.spool")
         options = pa.ipc.IpcWriteOptions(allow_64bit=True)
         with pa.OSFile(path, "wb") as file, pa.ipc.new_stream(file, self.schema, options=options) as writer:
             for data in filter(len, self.batches()):

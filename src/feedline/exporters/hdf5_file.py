@@ -50,6 +50,7 @@ class Target:
             maxshape=(None, *(size or None for size in self.shape)),
             chunks=(self.chunk_rows, *(size or 1 for size in self.shape)),
             compression="lzf" if self.ragged or self.single_rows else None,
+            fill_time="never" if self.form else None,
         )
 
     def encode(self, array: pa.Array) -> Any:
@@ -109,7 +110,7 @@ def write_hdf5(
     def encode(data: pa.RecordBatch) -> tuple[int, list[Any]]:
         return len(data), [target.encode(array) for target, array in zip(targets, data.columns)]
 
-    with h5py.File(path, "w", libver="latest", track_order=True, locking=False) as file:
+    with h5py.File(path, "w", libver="latest", track_order=True, locking=False, rdcc_nbytes=0) as file:
         file.attrs.update(attributes)
         datasets = [target.create(h5py, file) for target in targets]
         for count, columns in in_order((partial(encode, data) for data in parts()), 1):

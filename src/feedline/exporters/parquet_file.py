@@ -92,8 +92,9 @@ def _encode(
     short = [field.name for field in flat if table[field.name].nbytes <= 128 * len(table)]
     options = {
         "use_dictionary": [name for name in short if _repeats(table[name])],
-        "write_statistics": short,
-        "write_page_checksum": True,
+        "write_statistics": [name for name in short if not is_.is_floating(schema.field(name).type)],
+        "data_page_size": 1 << 17,  # A page is then still in the cache when it is compressed.
+        "write_batch_size": max(1, min(8192, (len(table) * len(schema) << 17) // (table.nbytes + 1))),
         "data_page_version": "1.0",
     }
     with pq.ParquetWriter(sink, schema, compression=compression, **options) as writer:

@@ -92,7 +92,10 @@ def digest_batches(batches: Iterable[pa.RecordBatch]) -> str:
 
     for data in batches:
         for column in data.columns:
-            add(to_plain(column) if "dictionary<" in str(column.type) else column)
+            if "dictionary<" in str(column.type):  # Its values are not among its buffers.
+                column.validate(full=True)
+                column = to_plain(column)
+            add(column)
     return state.hexdigest()
 
 

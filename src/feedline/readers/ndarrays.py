@@ -56,8 +56,8 @@ def read_header(stream: Any) -> Header:
     return Header(shape, dtype, fortran and len(shape) > 1)
 
 
-def read_exactly(stream: Any, size: int) -> bytes:
-    content: bytes = stream.read(size)
+def read_exactly(stream: Any, size: int) -> Any:
+    content = stream.read_buffer(size) if isinstance(stream, pa.NativeFile) else stream.read(size)
     if len(content) < size:
         raise ValueError("it is cut short")
     return content

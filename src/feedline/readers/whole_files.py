@@ -15,7 +15,9 @@ from feedline.kernels.whole_files import read_files
 from feedline.source.base import reject_rows
 from feedline.source.files import InputFile
 from feedline.source.partition import PARTITION_BYTES, Block, Partition, Reject
+from feedline.source.run import in_order
 
+_REQUESTS = 16
 _OPENING_BYTES = 2048
 """Opening a file is counted as this many bytes, so that a folder of tiny files has work for every core."""
 
@@ -48,10 +50,12 @@ class _Files(Partition):
         yield reject_rows(block, BadRows(bad, self.schema.names[0]), reject) if bad else block
 
     def fingerprint(self) -> str:
-        offsets, content = _contents(self.files)
         state = xxhash.xxh3_128(os.fsencode("\0".join([file.name for file in self.files])))
-        state.update(offsets.tobytes())
-        state.update(content.data)
+        if _are_local(self.files):
+            for array in _contents(self.files):
+                state.update(array.data)
+        else:
+            state.update(" ".join([file.digest() for file in self.files]).encode())
         for column in self.others:
             state.update(pa.record_batch([column], [""]).serialize())
         return state.hexdigest()
@@ -67,14 +71,19 @@ def _names(files: list[InputFile]) -> tuple[pa.Array, dict[int, str]]:
         return from_strings(shown), {row: reason for row, name in enumerate(names) if name != shown[row]}
 
 
+def _are_local(files: list[InputFile]) -> bool:
+    return set(map(type, files)) == {InputFile}
+
+
 def _contents(files: list[InputFile]) -> tuple[Rows, Array]:
     sizes = np.array([file.size for file in files], np.int64)
     offsets, done = offsets_from(sizes), np.full(len(files), -1, np.int64)
     content = allocate((int(offsets[-1]),), np.uint8)
-    if set(map(type, files)) == {InputFile}:
+    if _are_local(files):
         paths = np.frombuffer(os.fsencode("\0".join(["", *(file.location for file in files), ""])), np.uint8)
         starts = np.flatnonzero(paths == 0)[:-1] + (paths.ctypes.data + 1)
         read_files(starts, content.ctypes.data, offsets, done)
-    for row in np.flatnonzero(done != sizes):  # The file itself knows how to read it, or what is wrong.
-        content[offsets[row] : offsets[row + 1]] = np.frombuffer(files[row].read(), np.uint8)
+    others = np.flatnonzero(done != sizes)  # Each knows how to read itself, or what is wrong.
+    for row, data in zip(others, in_order((files[row].read for row in others), _REQUESTS)):
+        content[offsets[row] : offsets[row + 1]] = np.frombuffer(data, np.uint8)
     return offsets, content

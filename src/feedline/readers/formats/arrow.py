@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 
@@ -22,7 +22,7 @@ from feedline.source.partition import PARTITION_BYTES, Block, Partition, Plan, R
 from feedline.source.run import in_order
 
 SUFFIXES = (".arrow", ".arrows", ".arrow_file", ".feather", ".ipc", ".stream")
-_MAGIC = b"ARROW1"
+_MAGIC, _PIECE_BYTES = b"ARROW1", PARTITION_BYTES // 2
 
 
 def read(files: list[InputFile]) -> Source:
@@ -32,65 +32,66 @@ def read(files: list[InputFile]) -> Source:
 def plan_files(files: list[InputFile], adapt: Callable[[pa.Schema], pa.Schema] = lambda each: each) -> Plan:
     """`adapt` gives the schema that each file's rows are to take."""
     found = list(in_order(partial(_survey, file) for file in files))
-    schema = joined_schema(files, [adapt(schema) for schema, _ in found])
-    partitions = [
-        _Batches(file, schema, *piece) for file, (_, pieces) in zip(files, found) for piece in pieces
-    ]
+    schema = joined_schema(files, [adapt(pieces[0].schema) for pieces in found])
+    partitions = [piece for pieces in found for piece in pieces]
+    for partition in partitions:
+        partition.schema = schema
     return Plan(schema, partitions, ["arrow"], files)
 
 
-def _open(file: InputFile) -> pa.NativeFile:
-    """A local file is mapped, so that its batches cost nothing until they are used."""
-    if file.codec or type(file) is not InputFile:
-        return expanded(file)
-    file.check_unchanged()
-    return pa.memory_map(file.location)
-
-
-def _batches(
-    file: InputFile, numbers: range | None
-) -> tuple[pa.Schema, int | None, Iterator[pa.RecordBatch]]:
-    """The schema, the number of batches if they can be read in any order, and the batches."""
-    with _open(file) as source:
-        is_file = source.read(len(_MAGIC)) == _MAGIC
-    source = _open(file)
-    if is_file and not file.codec:
-        reader = pa.ipc.open_file(source)
-        count = reader.num_record_batches
-        return reader.schema, count, map(reader.get_batch, range(count) if numbers is None else numbers)
-    source.read(8 * is_file)  # After its magic, a file is a stream.
-    stream = pa.ipc.open_stream(source)
-    return stream.schema, None, iter(stream)
-
-
-def _survey(file: InputFile) -> tuple[pa.Schema, list[tuple[range | None, int]]]:
+def _survey(file: InputFile) -> Sequence["_Whole"]:
     with parsing(file, "Arrow"):
-        schema, count, _ = _batches(file, None)
-    if not count:
-        return schema, [(None, file.size)]
-    step = max(1, count * PARTITION_BYTES // file.size)
-    spans = [range(start, min(start + step, count)) for start in range(0, count, step)]
-    return schema, [(span, file.size * len(span) // count) for span in spans]
+        with expanded(file) as source:
+            is_file = source.read(len(_MAGIC)) == _MAGIC
+        if is_file and not file.codec:
+            with file.open() as source:
+                reader = pa.ipc.open_file(source)
+                schema, count = reader.schema, reader.num_record_batches
+            step = max(1, count * _PIECE_BYTES // file.size)
+            spans = [range(start, min(start + step, count)) for start in range(0, max(count, 1), step)]
+            return [_OfFile(file, schema, file.size * len(span) // max(count, 1), span) for span in spans]
+        with expanded(file) as source:
+            source.read(skip := 8 * is_file)  # After its magic, a file is a stream.
+            whole = _Whole(file, pa.ipc.open_stream(source).schema, file.size, range(skip, file.size))
+        can_cut = file.size > _PIECE_BYTES and type(file) is InputFile and not file.codec
+        return (can_cut and _cut_stream(whole)) or [whole]
+
+
+def _cut_stream(whole: "_Whole") -> list["_OfStream"]:
+    """Nothing if it has dictionaries, on which its batches depend."""
+    with pa.memory_map(whole.file.location) as source:  # Only the headers are touched.
+        messages = pa.ipc.MessageReader.open_stream(source)
+        messages.read_next_message()
+        edges = [end := source.tell()]
+        for message in messages:
+            if message.type != "record batch":
+                return []
+            if end - edges[-1] >= _PIECE_BYTES:
+                edges.append(end)
+            end = source.tell()
+    spans = map(range, edges, [*edges[1:], end])
+    return [_OfStream(whole.file, whole.schema, len(span), span, edges[0]) for span in spans]
 
 
 @dataclass
-class _Batches(Partition):
+class _Whole(Partition):
+    """A stream, read from the front."""
+
     file: InputFile
     schema: pa.Schema
-    numbers: range | None
     size: int
+    span: range
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
         schema, first, total = narrowed(self.schema, columns), 0, 0
         with parsing(self.file, "Arrow"):
-            for data in _batches(self.file, self.numbers)[2]:
-                data = with_count(
-                    data.select([name for name in schema.names if name in data.schema.names]), schema
-                )
+            for data in self.batches(self.span):
+                present = set(data.schema.names)
+                data = with_count(data.select([name for name in schema.names if name in present]), schema)
                 data.validate(full=True)  # Nothing else checks the offsets in a damaged file.
-                size = data.get_total_buffer_size()
+                size = data.nbytes
                 check_expansion(self.file, total := total + size)
-                step = max(1, len(data) * (PARTITION_BYTES // 2) // (size + 1))
+                step = max(1, len(data) * _PIECE_BYTES // (size + 1))
                 for start in range(0, len(data), step):
                     yield Block(
                         conform(data.slice(start, step), schema), partial(self._locate, first + start)
@@ -98,11 +99,57 @@ class _Batches(Partition):
                 first += len(data)
 
     def _locate(self, first: int, row: int) -> tuple[str | None, int | None]:
-        before = _batches(self.file, range(self.numbers.start))[2] if self.numbers else ()
-        return numbered(self.file.path, sum(map(len, before)) + first + 1)(row)
+        return numbered(self.file.path, self.rows_before + first + 1)(row)
+
+    @cached_property
+    def rows_before(self) -> int:
+        return 0
+
+    def batches(self, span: range) -> Iterator[pa.RecordBatch]:
+        source = expanded(self.file) if self.file.codec else self.open()
+        source.read(span.start)
+        return iter(pa.ipc.open_stream(source))
+
+    def open(self) -> pa.NativeFile:
+        """Only a map keeps a very large batch out of memory. Reading is safer against a file that shrinks."""
+        self.file.check_unchanged()
+        is_large = self.size > 16 * _PIECE_BYTES and type(self.file) is InputFile
+        return pa.memory_map(self.file.location) if is_large else self.file.open()
 
     def fingerprint(self) -> str:
-        if self.numbers is None or self.size == self.file.size:
+        return self.file.digest(self.span.start, self.span.stop)
+
+
+@dataclass
+class _OfStream(_Whole):
+    """A range of the bytes of a stream."""
+
+    schema_bytes: int
+
+    @cached_property
+    def rows_before(self) -> int:
+        return sum(map(len, self.batches(range(self.schema_bytes, self.span.start))))
+
+    def batches(self, span: range) -> Iterator[pa.RecordBatch]:
+        source = self.open()
+        schema = pa.ipc.open_stream(source).schema
+        source.seek(span.start)
+        while source.tell() < span.stop:
+            yield pa.ipc.read_record_batch(pa.ipc.read_message(source), schema)
+
+
+class _OfFile(_Whole):
+    """A range of the batches of a file."""
+
+    @cached_property
+    def rows_before(self) -> int:
+        return sum(map(len, self.batches(range(self.span.start))))
+
+    def batches(self, span: range) -> Iterator[pa.RecordBatch]:
+        return map(pa.ipc.open_file(self.open()).get_batch, span)
+
+    def fingerprint(self) -> str:
+        if self.size == self.file.size:
             return self.file.digest()
         with parsing(self.file, "Arrow"):
-            return digest_batches(_batches(self.file, self.numbers)[2])
+            return digest_batches(self.batches(self.span))

@@ -13,7 +13,7 @@ from feedline.batch.labels import with_classes
 from feedline.errors import UsageError
 from feedline.readers.whole_files import partitions_of
 from feedline.source.base import Planned, Source
-from feedline.source.files import InputFile
+from feedline.source.files import InputFile, is_hidden
 from feedline.source.partition import Plan
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif")
@@ -37,7 +37,7 @@ def read(files: list[InputFile], classes: Sequence[str] | None = None) -> Source
     if not homes and classes is None:
         return Planned(Plan(schema, partitions_of(files, schema), ["images"], files))
     homes = homes or {folder: folder for folder in folders}
-    names = _class_names(set(homes.values())) if classes is None else list(classes)
+    names = _class_names(set(homes.values()), files[0]) if classes is None else list(classes)
     numbers = {name: number for number, name in enumerate(names)}
     if len(numbers) < len(names) or isinstance(classes, str):
         raise UsageError(f"classes must be a list of different names, not {classes!r}")
@@ -68,16 +68,16 @@ def _class_folders(folders: set[str]) -> dict[str, str]:
     return {folder: "/".join(each[: depth + 1]) for folder, each in parts.items() if len(each) > depth}
 
 
-def _class_names(homes: set[str]) -> list[str]:
+def _class_names(homes: set[str], file: InputFile) -> list[str]:
     """With those of the splits beside them, so that a class that one split lacks shifts no number."""
-    splits = {parent for parent in map(os.path.dirname, homes) if _is_split(parent)}
-    beside = [each for root in set(map(os.path.dirname, splits)) for each in _subfolders(root)]
-    others = [home for split in filter(_is_split, beside) for home in _subfolders(split)]
-    return sorted({os.path.basename(home) for home in [*homes, *others]})
+    roots = {os.path.dirname(parent) for parent in map(os.path.dirname, homes) if _is_split(parent)}
+    others = {name for root in roots for name in _classes_under(root, file) if not is_hidden(name)}
+    return sorted(others.union(map(os.path.basename, homes)))
 
 
-def _subfolders(folder: str) -> list[str]:
-    if not os.path.isdir(folder):
-        return []
-    with os.scandir(folder) as entries:
-        return [each.path for each in entries if each.is_dir() and not each.name.startswith((".", "__"))]
+def _classes_under(root: str, file: InputFile) -> list[str]:
+    if bucket := getattr(file, "bucket", None):
+        names = bucket.listing("/" + "/".join(root.split("/")[3:]))
+        return [parts[1] for name in names if len(parts := name.split("/")) > 2 and _is_split(parts[0])]
+    splits = [each.path for each in os.scandir(root) if _is_split(each.name) and each.is_dir()]
+    return [each.name for split in splits for each in os.scandir(split) if each.is_dir()]

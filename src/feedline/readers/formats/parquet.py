@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from feedline.readers.int96 import Mends
 
 SUFFIXES = (".parquet", ".parq", ".pq")
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 2 << 20
 _FIRST_ROWS = 64
 """A footer does not tell how large repeated values become, so the size of the blocks follows from the first."""
 
@@ -168,7 +168,7 @@ class _Groups(Partition):
             metadata=self.footer,
             coerce_int96_timestamp_unit=self.unit,
             page_checksum_verification=True,
-            pre_buffer=not large,
+            pre_buffer=not large and type(self.file) is not InputFile,
             buffer_size=(1 << 18) * large,
         )
         reader, rows = file.reader, sum(file.metadata.row_group(index).num_rows for index in self.groups)
