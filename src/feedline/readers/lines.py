@@ -10,12 +10,12 @@ from feedline.readers.cells.cells import Cells
 from feedline.readers.cells.faults import Fault, first_faults
 from feedline.readers.textfile import CR, TextFile, TextRange
 from feedline.source.files import InputFile
-from feedline.source.partition import Block, Reject, raise_error
+from feedline.source.partition import Block, Partition, Reject, raise_error
 
 SCHEMA = pa.schema([("text", pa.large_string())])
 
 
-class Lines(TextRange):
+class Lines(TextRange, Partition):
     """A row for each line, empty ones included, without its line end."""
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:

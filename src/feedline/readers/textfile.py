@@ -124,7 +124,8 @@ class TextFile:
                 if self.seekable:
                     stream.seek(start)
                 else:
-                    stream.read(start)
+                    for skipped in range(0, start, WINDOW_BYTES):
+                        stream.read(min(WINDOW_BYTES, start - skipped))
                 yield raw, stream
             except UnicodeError as error:
                 raise DataError(f"{self.file.path} is not in encoding={self.encoding!r}: {error}") from None
@@ -172,8 +173,8 @@ class TextFile:
 
 
 @dataclass
-class TextRange(partition.Partition):
-    """The base of partitions that read a range of a text file."""
+class TextRange:
+    """A range of a text file, with all that a Partition needs but `read`."""
 
     text: TextFile
     start: int

@@ -15,7 +15,7 @@ from feedline.readers.cells.faults import Fault, first_faults, quoted
 from feedline.readers.cells.readings import compute
 from feedline.readers.delimited.records import Dialect, Misshapen, Records, split
 from feedline.readers.textfile import TextRange, Window
-from feedline.source.partition import Block, Reject, WrongGuess
+from feedline.source.partition import Block, Partition, Reject, WrongGuess
 
 
 class WrongCut(WrongGuess):
@@ -60,7 +60,7 @@ def _blank_out(cells: Cells, nulls: Sequence[str]) -> None:
 
 
 @dataclass
-class Part(Shape):
+class Part(Shape, Partition):
     names: Sequence[str]
     """Of the file's fields."""
     rules: Mapping[int, Rule]
