@@ -124,3 +124,27 @@ def long_table(folder):
     ours = seconds(lambda: fl.series.from_long(table, "id", "day", "value"))
     peers = {"Polars": seconds(with_polars), "pandas": seconds(with_pandas, 1)}
     return Row("5M observations to 5,000 series, checked for gaps and repeats", "s", ours, peers, 2)
+
+
+@case
+def m4_file(folder):
+    import pandas as pd
+    import polars as pl
+
+    series, path = walks(RANDOM.integers(40, 1000, 10_000)), folder / "Monthly-train.csv"
+    with open(path, "w") as file:
+        print(",".join(f'"V{number}"' for number in range(1, 1002)), file=file)
+        for number, each in enumerate(series):
+            values = '","'.join(map(str, each.round(2).tolist()))
+            print(f'"M{number}","{values}"' + "," * (1000 - len(each)), file=file)
+
+    def ragged(grid):
+        return [row[~np.isnan(row)] for row in grid]
+
+    types = {"V1": pl.String} | {f"V{number}": pl.Float64 for number in range(2, 1002)}
+    peers = {
+        "Polars": seconds(lambda: ragged(pl.read_csv(path, schema=types).drop("V1").to_numpy(order="c"))),
+        "pandas": seconds(lambda: ragged(pd.read_csv(path, index_col=0).to_numpy()), 1),
+    }
+    ours = seconds(lambda: fl.read(path, format="m4").to_arrow())
+    return Row("An M4 CSV file of 10,000 series and 5M values, into memory", "s", ours, peers, 2)
