@@ -85,7 +85,8 @@ def compare_writes(frame, folder, rows, workload, repeat):
     # Taking turns gives each the same share of the JVM's warming up.
     rounds = [[seconds(job, 1, lambda: remove(out)) for job in jobs] for _ in range(repeat)]
     ours, bare, theirs = rows / np.min(rounds, axis=0)
-    return Row(workload, "rows/s", ours, {"Hugging Face": theirs}, 3, ("bare mapInArrow", bare))
+    note = "" if ours >= 3 * theirs else "Spark's own conversion of rows to Arrow takes most of the time"
+    return Row(workload, "rows/s", ours, {"Hugging Face": theirs}, 3, ("bare mapInArrow", bare), note)
 
 
 @case
@@ -111,10 +112,11 @@ def write_query(folder):
         )
 
 
-def compare_streams(frame, folder, rows, workload):
+def compare_streams(spark, folder, rows, width):
     import datasets
 
-    cache = fl.Cache(folder / "cache")
+    frame, cache = examples(spark, folder, rows, width), fl.Cache(folder / "cache")
+    workload = f"First epoch of a streamed DataFrame, {width} floats a row"
 
     def epoch(batches):
         assert sum(len(batch["id"]) for batch in batches) == rows
@@ -134,16 +136,10 @@ def compare_streams(frame, folder, rows, workload):
 @case
 def stream_embeddings(folder):
     with session(folder) as spark:
-        frame = examples(spark, folder, 400_000, 128)
-        return compare_streams(
-            frame, folder, 400_000, "First epoch of a streamed DataFrame, 128 floats a row"
-        )
+        return compare_streams(spark, folder, 400_000, 128)
 
 
 @case
 def stream_table(folder):
     with session(folder) as spark:
-        frame = examples(spark, folder, 1_000_000, 8)
-        return compare_streams(
-            frame, folder, 1_000_000, "First epoch of a streamed DataFrame, 8 floats a row"
-        )
+        return compare_streams(spark, folder, 1_000_000, 8)

@@ -106,6 +106,8 @@ def test_partitions_are_fetched_only_when_needed_and_only_once(tmp_path):
 
 def test_an_engine_does_all_the_reading(tmp_path):
     class Elsewhere:
+        is_local = False
+
         def run(self, job, partitions):
             for number, partition in partitions.items():
                 job, partition = pickle.loads(pickle.dumps((job, partition)))

@@ -94,11 +94,11 @@ def test_a_dataset_and_a_function_with_a_broadcast_variable(spark, tmp_path):
     offset, driver = spark.sparkContext.broadcast(7), os.getpid()
 
     def shift(batch):
-        return {"id": batch["id"] + offset.value, "away": np.full(len(batch.rows), os.getpid() != driver)}
+        assert os.getpid() != driver
+        return {"id": batch["id"] + offset.value}
 
     stored = fl.write(dataset.as_source().map(shift), tmp_path / "store", engine=spark)[:]
     np.testing.assert_array_equal(stored["id"], dataset[:]["id"] + 7)
-    assert stored["away"].all()
     assert column(fl.from_spark(spark.range(0, 2, 1, 1)).map(shift)) == [7, 8]
 
 

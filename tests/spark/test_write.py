@@ -1,5 +1,6 @@
 """A DataFrame to a store. Numbers are those of the faults in Hugging Face's Spark builder."""
 
+import glob
 import os
 import time
 
@@ -47,13 +48,11 @@ def test_1_working_dir_stages_shards_and_touches_nothing_else(spark, tmp_path):
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     (scratch / "another-task.arrow").write_text("unfinished")
-    source = fl.from_spark(spark.range(0, 100_000, 1, 2)).map(
-        lambda batch: {
-            "staged": np.full(len(batch.rows), any(scratch.rglob("*.part")) or any(scratch.rglob("*.bin")))
-        }
+    source = fl.from_spark(spark.range(0, 400_000, 1, 2)).map(
+        lambda batch: {"staged": np.full(len(batch.rows), bool(glob.glob(f"{scratch}/*/*.part")))}
     )
-    stored = fl.write(source, tmp_path / "store", shard_size="50kB", working_dir=scratch)
-    assert column(stored) == list(range(100_000))
+    stored = fl.write(source, tmp_path / "store", working_dir=scratch)
+    assert column(stored) == list(range(400_000))
     assert any(column(stored, "staged"))
     assert os.listdir(scratch) == ["another-task.arrow"]
     assert_only_listed_files(tmp_path / "store")

@@ -28,7 +28,7 @@ from feedline.source.partition import (
     WrongGuess,
     raise_error,
 )
-from feedline.source.run import engine_of, read_blocks, run_plan
+from feedline.source.run import Threads, engine_of, read_blocks, run_plan
 from feedline.source.steps import Step
 
 BATCH_ROWS = 1024
@@ -119,7 +119,7 @@ class _Stepped(Source):
 
         if exact:
             seen = observed(observe_all, probes)
-        elif below.engine:
+        elif not isinstance(engine_of(below), Threads):
             seen = observed(_observe_first, probes[:1]) or observed(_observe_first, probes[1:])
         else:
             seen = next(filter(None, (_observe_first(0, probe) for probe in probes)), [])

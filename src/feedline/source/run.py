@@ -4,6 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, Queue
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _running = threading.local()
+_chosen: ContextVar[Engine | None] = ContextVar("engine", default=None)
 
 
 class _Cancelled(BaseException):
@@ -69,8 +72,18 @@ class Threads:
         call()
 
 
+@contextmanager
+def planning_on(engine: Engine | None) -> Iterator[None]:
+    """Within it, the reading that a Plan needs to learn its types runs on `engine`."""
+    token = _chosen.set(engine)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
 def engine_of(plan: Plan) -> Engine:
-    return plan.engine or Threads()
+    return plan.engine or _chosen.get() or Threads()
 
 
 def run_plan(source: "Source", job: Callable[[Plan], T]) -> T:

@@ -91,7 +91,7 @@ class _Computed:
 
 
 def _run_task(
-    shipment: Shipment, packed: dict[int, bytes], rows: Iterator[pa.RecordBatch]
+    shipment: Shipment, packed: dict[int | None, bytes], rows: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     for index, piece in shipment.run(packed[TaskContext.get().partitionId()], rows):
         yield pa.record_batch({"task": [index], "piece": [piece]})

@@ -26,7 +26,7 @@ from feedline.source.files import PathLike
 from feedline.source.memory import as_source
 from feedline.source.partition import Engine, Partition, Plan, WrongGuess
 from feedline.source.progress import progress_bar
-from feedline.source.run import Threads, check_inputs, group, rejecter, run_plan
+from feedline.source.run import Threads, check_inputs, group, planning_on, rejecter, run_plan
 from feedline.store.layout import validity_buffers
 from feedline.store.local import is_store, read_manifest
 from feedline.store.manifest import Entry, Manifest
@@ -112,10 +112,10 @@ class _Job:
                 staging.tidy(old)
                 return
             try:
-                manifest = self._convert(self.source.plan(exact=False), False, old, staging)
+                manifest = self._convert(self._plan(exact=False), False, old, staging)
             except WrongGuess:
                 manifest = None
-            manifest = manifest or self._convert(self.source.plan(exact=True), True, old, staging)
+            manifest = manifest or self._convert(self._plan(exact=True), True, old, staging)
             if old and staging.was_interrupted_after_publishing() and _repeats_last_write(manifest):
                 staging.tidy(old)
             else:
@@ -126,6 +126,10 @@ class _Job:
             if at_fault or not (isinstance(error, UnreachableError) or staging.has_finished_tasks()):
                 staging.abandon()
             raise
+
+    def _plan(self, exact: bool) -> Plan:
+        with planning_on(self.engine):
+            return self.source.plan(exact)
 
     def _tasks(self, plan: Plan) -> dict[int, Partition]:
         # The size follows from the data alone, so that every machine makes the same store.
@@ -216,9 +220,7 @@ class _Job:
         elif old.rejects and self.on_error != "skip":
             reason = "it was made by skipping bad records"
         elif (
-            differs(self.source.plan(exact=True))
-            if old.writes[0]["exact_plan"]
-            else run_plan(self.source, differs)
+            differs(self._plan(exact=True)) if old.writes[0]["exact_plan"] else run_plan(self.source, differs)
         ):
             reason = "it was made from other inputs, or in another way"
         else:
