@@ -99,3 +99,12 @@ def test_the_command_takes_molecules_stores_and_grammar_files(cli, tmp_path):
     assert "--max-steps" in cli(*arguments).stderr
     assert cli(*arguments, "--max-steps", 4).returncode == 0
     assert fl.open(tmp_path / "ab")[0]["steps"].tolist() == [0, 1]
+
+
+def test_a_source_is_encoded_and_expanded_in_small_blocks(tmp_path):
+    codec = Codec("S -> 'a' S | 'b'", 4096)
+    source = fl.read(lines(tmp_path / "in.txt", ["ab"] * 2500 + ["ba"]), format="text").map(codec.compact())
+    dataset = fl.write(source, tmp_path / "s", on_error="skip")
+    assert (len(dataset), dataset.rejects[0]["line"]) == (2500, 2501)
+    dense = fl.read(tmp_path / "s").map(codec.expand).to_arrow()
+    assert len(dense) == 2500 and max(batch.nbytes for batch in dense.to_batches()) < 20e6

@@ -9,8 +9,9 @@ from feedline.batch.arrays import from_numpy, from_offsets, items_of, to_numpy
 from feedline.batch.batch import Batch
 from feedline.batch.types import plain_type, tensor_type, type_name
 from feedline.errors import BadRows, UnsupportedTypeError, UsageError
-from feedline.grammar.encoding import Steps, fill_dense, new_dense, step_types, to_steps
+from feedline.grammar.encoding import Steps, fill_dense, new_dense, rows_at_once, step_types, to_steps
 from feedline.grammar.machine import Machine
+from feedline.source.partition import PARTITION_BYTES
 from feedline.source.transform import Transform, arrow_column
 
 _COLUMNS = ("steps", "allowed")
@@ -29,6 +30,7 @@ class Compact(Transform):
 
     def __init__(self, machine: Machine, column: str) -> None:
         self.machine, self.column, self.inputs = machine, column, [column]
+        self.block_rows = 8 * rows_at_once(machine)
         if (own := machine.constraints).version is not None:
             settings = [machine.max_steps, machine.spaces, own.version, own.skip_forced, own.option]
             self.recipe = [column, machine.digest, *settings]
@@ -54,6 +56,7 @@ class Expand(Transform):
 
     def __init__(self, machine: Machine) -> None:
         self.machine, self.recipe = machine, [machine.digest, machine.max_steps]
+        self.block_rows = max(1, PARTITION_BYTES // (2 * machine.max_steps * machine.width))
 
     def fields(self, schema: pa.Schema) -> list[pa.Field]:
         for own in _compact_fields(self.machine):

@@ -188,9 +188,10 @@ class _SteppedPartition(Partition):
         for block in self.inner.read(
             reject, self.step.narrow(Request(np.arange(0), columns=columns)).columns
         ):
-            if result := self.apply(block, first, reject, columns):
-                yield result
-            first += len(block.data)
+            for part in _cut(block, self.step.block_rows):
+                if result := self.apply(part, first, reject, columns):
+                    yield result
+                first += len(part.data)
 
     def apply(
         self, block: Block, first: int, reject: Reject, columns: Sequence[str] | None = None
@@ -217,6 +218,16 @@ class _SteppedPartition(Partition):
         if self.guessed and not fits(data.schema, schema):
             raise WrongGuess
         return conform(data, schema)
+
+
+def _cut(block: Block, rows: int | None) -> list[Block]:
+    if rows is None:
+        return [block]
+
+    def part(start: int) -> Block:
+        return Block(block.data.slice(start, rows), lambda row: block.locate(start + row))
+
+    return list(map(part, range(0, len(block.data), rows)))
 
 
 def observed_schema(data: pa.RecordBatch, chunk: Chunk, before: pa.Schema) -> pa.Schema:

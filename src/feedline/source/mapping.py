@@ -28,7 +28,7 @@ class Apply(Step):
     """`map` with a built-in Transform."""
 
     def __init__(self, transform: Transform) -> None:
-        self.transform, self.outputs = transform, set[str]()
+        self.transform, self.outputs, self.block_rows = transform, set[str](), transform.block_rows
         self.recipe = None if transform.recipe is None else [type(transform).__name__, transform.recipe]
 
     def schema(self, schema: pa.Schema) -> pa.Schema:

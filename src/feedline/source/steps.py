@@ -18,6 +18,8 @@ class Step(ABC):
     calls_python = False
     """Whether it runs a user's function."""
     drops_rows = False
+    block_rows: int | None = None
+    """The most rows that a Source hands it at once."""
 
     @abstractmethod
     def schema(self, schema: pa.Schema) -> pa.Schema | None:

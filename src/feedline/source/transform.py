@@ -32,6 +32,8 @@ class Transform(ABC):
     """JSON that decides its output, so that finished work can be reused. None if it is random or unknown."""
     drops: Sequence[str] = ()
     """The input columns that it removes."""
+    block_rows: int | None = None
+    """The most rows that a Source hands it at once. Set it if the output is much larger than the input."""
 
     @abstractmethod
     def fields(self, schema: pa.Schema) -> list[pa.Field]:
