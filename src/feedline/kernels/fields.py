@@ -110,7 +110,7 @@ def split_records(
             break
 
         start, byte = record, load8(record)
-        while start < end and (byte == delimiter or byte == _SPACE or byte == _CR or byte == _TAB):
+        while start < end and (byte == delimiter) | (byte == _SPACE) | (byte == _CR) | (byte == _TAB):
             start += 1
             byte = load8(start)
         if not fault and field != width:

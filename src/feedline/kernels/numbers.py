@@ -103,7 +103,7 @@ def _number(at: int, stop: int, as_float: bool) -> tuple[int, int]:
         return TRUTH if (true or false) and not negative else OTHER, int(true)
     if at + 1 < stop and load8(at) | 32 == _E:
         sign = load8(at + 1)
-        first = at + 1 + (sign == _MINUS or sign == _PLUS)
+        first = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
         at, power = _digits(first, stop, 0)
         if at == first or at - first > 8:
             return OTHER, 0

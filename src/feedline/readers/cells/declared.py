@@ -10,6 +10,7 @@ import pyarrow.types as is_
 
 from feedline.batch.arrays import Array, from_numpy
 from feedline.batch.types import check_columns, is_number, parse_type, plain_type, type_name
+from feedline.errors import UsageError
 from feedline.kernels.numbers import INEXACT
 from feedline.readers.base64 import Base64
 from feedline.readers.cells.cells import Cells, Numbers, validity
@@ -33,6 +34,9 @@ def declarations(columns: Mapping[str, Any] | None) -> dict[str, Declaration]:
     for kind in list(declared.values()):
         if isinstance(kind, Base64) and kind.count_column and name_key(kind.count_column) not in known:
             declared[kind.count_column] = pa.int64()
+    for name, kind in declared.items():
+        if is_count(name, declared) and (isinstance(kind, Base64) or not is_.is_integer(kind)):
+            raise UsageError(f"column {name!r} gives the lengths of tensors, so it must be an integer")
     return declared
 
 
@@ -161,3 +165,9 @@ class Declared:
             wrong = np.flatnonzero(~castable(text, plain))
             faults.append(Fault(column, wrong, cells.expected(type_name(self.type), column)))
             return pa.nulls(len(text), self.type)
+
+
+def is_count(name: str, declared: Mapping[str, Declaration]) -> bool:
+    """Whether a column gives the lengths of tensors, and so cannot be empty."""
+    counted = (kind.count_column for kind in declared.values() if isinstance(kind, Base64))
+    return any(column and name_key(column) == name_key(name) for column in counted)

@@ -16,6 +16,7 @@ from feedline.settings import limits
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_RECORDS, _TITLE_RECORDS = 40, 12
+_MISSING = frozenset(["", "?", "-", "na", "n/a", "nan", "null", "none", "inf"])
 _is_number = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?").fullmatch
 
 
@@ -61,7 +62,7 @@ class _Top:
         if width < 2 or (records[0].fields == width and all(self.fields(records[0])[1:2])):
             return 0
         above: list[list[str]] = []
-        for index, record in enumerate(records[:_TITLE_RECORDS]):
+        for record in records[:_TITLE_RECORDS]:
             fields = self.fields(record)
             if record.fields == width and sum(map(bool, fields)) > 1:
                 break
@@ -70,6 +71,7 @@ class _Top:
             return 0
         if not above or not _could_be_names(fields):
             return 0
+        index = len(above)
         comments = all(title and title[0].startswith(("#", "sep=")) for title in above)
         set_apart = record.line > records[index - 1].last_line + 1
         single = all(title and title[0] and not any(title[1:]) for title in above)
@@ -158,9 +160,12 @@ def read_header(text: TextFile, options: Options, usual: str) -> Header | None:
                 True,
             )
     names = given or (fields if is_header else [f"column_{number}" for number in range(first.fields)])
-    if is_header and not given:
-        if reason := _wrong_with(raw, fields, [top.fields(row) for row in rows[:2]], options):
-            raise RecordError(reason, path, line)
+    if (
+        is_header
+        and not given
+        and (reason := _wrong_with(raw, fields, list(map(top.fields, rows[:3])), options))
+    ):
+        raise RecordError(reason, path, line)
     if (
         not given
         and rows
@@ -187,11 +192,11 @@ def _wrong_with(raw: bytes, fields: list[str], below: list[list[str]], options: 
         return (
             "expected column names, found only numbers; give names=[...] or header=False, or else header=True"
         )
-    if options.header is None and options.skip is None and len(below) == 2 and not all(fields[1:-1]):
-        if (
-            _could_be_names(below[0])
-            and not any(map(_is_number, below[0]))
-            and any(map(_is_number, below[1]))
-        ):
+    if options.header is None and len(below) > 1 and not any(map(_is_number, below[0])):
+        numeric = [all(map(_is_number, column)) for column in zip(*below[1:])]
+        if any(numeric) and not all(fields[1:-1]) and _could_be_names(below[0]):
             return "the header seems to take two lines; give skip= the lines above the names, or header=True"
+        marked = [is_numeric for field, is_numeric in zip(below[0], numeric) if field]
+        if all(marked) and len(marked) < len(numeric) and not _MISSING.issuperset(map(str.lower, below[0])):
+            return "a row of units seems to follow the header; give names=[...] and skip= the lines above the data, or header=True"
     return None

@@ -23,6 +23,8 @@ class Options:
     dates: str | None = None
     nulls: Sequence[str] = ()
     """Spellings of a missing value, besides an empty field."""
+    totals: str | None = None
+    """Whether to `drop` or `keep` a last row of totals."""
     encoding: str = "utf-8"
 
     @classmethod
@@ -44,7 +46,13 @@ class Options:
             raise UsageError(f"delimiter must be one ASCII character other than a quote, not {mark!r}")
         if self.skip is not None and (not isinstance(self.skip, int) or self.skip < 0):
             raise UsageError(f"skip must be a number of lines, not {self.skip!r}")
-        choices = {"header": (True, False), "quotes": (True, False), "decimal": (".", ","), "dates": ORDERS}
+        choices: dict[str, tuple[object, object]] = {
+            "header": (True, False),
+            "quotes": (True, False),
+            "decimal": (".", ","),
+            "dates": ORDERS,
+        }
+        choices["totals"] = "drop", "keep"
         for option, (one, other) in choices.items():
             if (value := getattr(self, option)) not in (None, one, other):
                 raise UsageError(f"{option} must be {one!r} or {other!r}, not {value!r}")

@@ -1,8 +1,9 @@
 """A range of a delimited file, as a partition."""
 
 import heapq
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,13 @@ from feedline.readers.cells.cells import Cells
 from feedline.readers.cells.convert import Rule, Tensors, convert
 from feedline.readers.cells.faults import Fault, first_faults, quoted
 from feedline.readers.cells.readings import compute
+from feedline.readers.delimited.options import Options
 from feedline.readers.delimited.records import Dialect, Misshapen, Records, split
 from feedline.readers.textfile import TextRange, Window
 from feedline.source.partition import Block, Partition, Reject, WrongGuess
+
+TOTALS = 0
+_is_total = re.compile(rb"(grand )?totals?:?", re.IGNORECASE).fullmatch
 
 
 class WrongCut(WrongGuess):
@@ -31,7 +36,7 @@ class Shape(TextRange):
     """A range, as far as splitting it."""
 
     dialect: Dialect
-    nulls: Sequence[str]
+    options: Options
     sure_cut: bool
 
     def records(self, size: int | None = None) -> Iterator[Records]:
@@ -47,9 +52,23 @@ class Shape(TextRange):
             raise WrongCut
         if kinds and self.dialect.wary:
             raise QuotesAreData
-        if self.nulls:
-            _blank_out(records.cells, self.nulls)
+        if self.options.nulls:
+            _blank_out(records.cells, self.options.nulls)
+        is_last = window.final and self.stop is None and window.taken == window.size
+        if is_last and self.options.totals != "keep" and _ends_in_totals(records.cells):
+            cells, lines, misshapen = records
+            if self.options.totals is None:
+                misshapen = sorted([*misshapen, Misshapen(int(lines[-1]), TOTALS, 1, 0, 0, 0)])
+            return Records(replace(cells, spans=cells.spans[:-1]), lines[:-1], misshapen)
         return records
+
+
+def _ends_in_totals(cells: Cells) -> bool:
+    """A row is labelled as one, where the row above has a number, or it leaves out what that row has."""
+    if len(cells) < 2 or not _is_total(cells.raw(-1, 0)):
+        return False
+    above, last = cells.spans[-2:, :, 1] != 0
+    return cells.raw(-2, 0).isdigit() or bool((above & ~last).any())
 
 
 def _blank_out(cells: Cells, nulls: Sequence[str]) -> None:
@@ -94,6 +113,12 @@ class Part(Shape, Partition):
     def _misshapen(self, cells: Cells, record: Misshapen) -> tuple[int, str | None, str]:
         width = self.dialect.width
         column = self.names[record.fields - 1] if record.fields <= width else None
+        if record.kind == TOTALS:
+            return (
+                record.line,
+                column,
+                "the last row seems to hold totals; give totals='drop' or totals='keep'",
+            )
         if record.kind != WRONG_COUNT:
             reason = "a quoted field is not closed where it ends; if quotes are data, give quotes=False"
             return record.line, column, reason

@@ -7,12 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline.batch.types import is_number, plain_type, type_name
+from feedline.batch.types import plain_type, type_name
 from feedline.errors import ColumnError, DataError, UsageError
 from feedline.readers.base64 import Base64
 from feedline.readers.cells.convert import Rule, Tensors, describe
 from feedline.readers.cells.dates import date_readings
-from feedline.readers.cells.declared import Declared, as_declared, declarations, find_name
+from feedline.readers.cells.declared import Declared, as_declared, declarations, find_name, is_count
 from feedline.readers.cells.inference import Ambiguous, Evidence, choose
 from feedline.readers.cells.readings import BLANKS, BOOL, NOTHING, TEXT, Reading, number_readings
 from feedline.readers.delimited.header import read_header
@@ -72,7 +72,7 @@ class Delimited(Source):
                 except ColumnError as error:
                     raise ColumnError(f"{file.path}: {error}") from None
                 spelt = [new if old or new in self.declared else "" for old, new in zip(header.names, spelt)]
-                tables.append(Table(text, replace(header, names=spelt), self.options.nulls))
+                tables.append(Table(text, replace(header, names=spelt), self.options))
         if not tables and not self.options.names:
             raise DataError(f"{self.files[0].path} is empty: it has not even a header")
         return tables
@@ -155,7 +155,7 @@ class Delimited(Source):
                 schema,
             )
             for shape in table.shapes():
-                where = shape.text, shape.start, shape.stop, shape.dialect, shape.nulls, shape.sure_cut
+                where = shape.text, shape.start, shape.stop, shape.dialect, shape.options, shape.sure_cut
                 parts.append(Part(*where, *columns, guessed))
         layouts = dict.fromkeys(f"{each.header.dialect} {each.header.names}" for each in self._tables)
         settings = {key: repr(value) for key, value in asdict(replace(self.options, columns=None)).items()}
@@ -166,18 +166,8 @@ class Delimited(Source):
         kind = self.declared[name]
         if isinstance(kind, Base64):
             count = find_name(kind.count_column, self._names) if kind.count_column else None
-            counts = None if count is None else self.declared[self._names[count]]
-            if counts is not None and (isinstance(counts, Base64) or not is_number(counts)):
-                raise UsageError(
-                    f"column {kind.count_column!r} gives the length of {name!r}, so it must be a number"
-                )
             return Tensors(kind, count)
-        counts_tensors = any(getattr(other, "count_column", None) == name for other in self._tensors)
-        return Declared.of(kind, self._readings, self.required or counts_tensors)
-
-    @cached_property
-    def _tensors(self) -> list[Base64]:
-        return [kind for kind in self.declared.values() if isinstance(kind, Base64)]
+        return Declared.of(kind, self._readings, self.required or is_count(name, self.declared))
 
 
 def read_layout(

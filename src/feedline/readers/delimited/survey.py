@@ -9,6 +9,7 @@ from feedline.errors import RecordError
 from feedline.readers.cells.inference import Evidence, observe
 from feedline.readers.cells.readings import Reading
 from feedline.readers.delimited.header import Header
+from feedline.readers.delimited.options import Options
 from feedline.readers.delimited.part import QuotesAreData, Shape, WrongCut
 from feedline.readers.delimited.records import Records, split
 from feedline.readers.textfile import HEAD_BYTES, Range, TextFile
@@ -24,7 +25,7 @@ class Table:
 
     text: TextFile
     header: Header
-    nulls: Sequence[str]
+    options: Options
     sure_cuts: bool = False
     _ranges: list[Range] | None = None
 
@@ -33,7 +34,7 @@ class Table:
         if self._ranges is None:
             cuts = list(map(self._likely_cut, self.text.targets(start))) if dialect.quotes else None
             self._ranges = self.text.ranges(start, cuts)
-        return [Shape(self.text, *each, dialect, self.nulls, self.sure_cuts) for each in self._ranges]
+        return [Shape(self.text, *each, dialect, self.options, self.sure_cuts) for each in self._ranges]
 
     def _likely_cut(self, target: int) -> int:
         """Splitting that begins inside quotes soon falls into step, so trust the end of a run of good records."""
@@ -49,7 +50,7 @@ class Table:
 
     def _cut_in_order(self) -> None:
         cuts = [self.header.start]
-        whole = Shape(self.text, cuts[0], None, self.header.dialect, (), True)
+        whole = Shape(self.text, cuts[0], None, self.header.dialect, self.options, True)
         for window in self.text.windows(cuts[0], None, min(partition.PARTITION_BYTES, 1 << 20)):
             whole.split(window)
             if window.offset - cuts[-1] >= partition.PARTITION_BYTES // 2:
@@ -61,7 +62,7 @@ class Table:
         self._ranges = None
 
     def sample(self, columns: Sequence[int], readings: list[Reading]) -> dict[int, Evidence]:
-        whole = Shape(self.text, self.header.start, None, self.header.dialect, self.nulls, True)
+        whole = Shape(self.text, self.header.start, None, self.header.dialect, self.options, True)
         try:
             return _observe(whole, islice(whole.records(SAMPLE_BYTES), 1), columns, readings)
         except (QuotesAreData, RecordError):
