@@ -1,5 +1,6 @@
 """Values between Spark and feedline."""
 
+import base64
 import datetime as dt
 from decimal import Decimal
 
@@ -88,6 +89,18 @@ def test_declared_tensors_labels_and_files(spark, tmp_path):
     np.testing.assert_array_equal(batch["flat"], grids.astype(np.float32), strict=True)
     assert (batch["name"].tolist(), batch["number"].tolist()) == ([1, 0, 1], [1, 0, -1])
     assert batch["clip"] == [bytes(10), b"\1" * 10, None]
+
+
+def test_declared_base64(spark, tmp_path):
+    boxes = np.arange(8, dtype=np.float32).reshape(2, 4)
+    text = base64.b64encode(boxes).decode()
+    frame = spark.createDataFrame([(None, None), (2, text), (3, text), (0, "")], "count int, boxes string")
+    source = fl.from_spark(frame.coalesce(1), {"boxes": fl.Base64("float32", ("count", 4))})
+    stored = fl.write(source, tmp_path / "store", on_error="skip")
+    assert column(stored, "boxes") == [None, boxes.tolist(), []]
+    assert [(each["line"], each["reason"]) for each in stored.rejects] == [
+        (3, "expected 48 bytes for float32 [3, 4], found 32 bytes")
+    ]
 
 
 def test_rows_that_break_a_declaration_are_named_or_skipped(spark, tmp_path):

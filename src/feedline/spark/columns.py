@@ -16,6 +16,9 @@ from feedline.batch.labels import with_classes
 from feedline.batch.retype import to_plain
 from feedline.batch.types import check_columns, numeric, parse_type, plain_type, type_name
 from feedline.errors import UsageError
+from feedline.readers.base64 import Base64
+from feedline.readers.cells.cells import Cells
+from feedline.readers.cells.faults import Fault, first_faults
 from feedline.source.base import Source
 from feedline.source.transform import BadRows, Transform, arrow_column
 
@@ -29,6 +32,8 @@ def declare(source: Source, columns: Mapping[str, Any]) -> Source:
     for name, declared in columns.items():
         if isinstance(declared, list | tuple):
             source = source.map(_Labels(name, declared))
+        elif isinstance(declared, Base64):
+            source = source.map(_Decode(name, declared))
         elif is_file(declared):
             source = source.map(_Embed(name))
         else:
@@ -62,6 +67,39 @@ class _Fold(Transform):
         assert form
         tensor = pa.fixed_shape_tensor(flat.type.value_type, form.shape)
         return {self.name: to_plain(pa.ExtensionArray.from_storage(tensor, flat))}
+
+
+class _Decode(Transform):
+    def __init__(self, name: str, tensor: Base64) -> None:
+        self.name, self.tensor, self.recipe = name, tensor, [name, repr(tensor)]
+        self.inputs = [name, *filter(None, [tensor.count_column])]
+
+    def fields(self, schema: pa.Schema) -> list[pa.Field]:
+        _check_text(schema.field(self.name), "base64")
+        if (count := self.tensor.count_column) and not pa.types.is_integer(schema.field(count).type):
+            raise UsageError(f"{count!r} gives the length of {self.name!r}, so it must hold whole numbers")
+        return [pa.field(self.name, self.tensor.type)]
+
+    def __call__(self, batch: Batch) -> Mapping[str, Any]:
+        text, counts, faults = arrow_column(batch, self.name), None, list[Fault]()
+        present = to_numpy(text.is_valid())[0]
+        rows = np.flatnonzero(present)
+        if self.tensor.count_column:
+            counts = to_numpy(arrow_column(batch, self.tensor.count_column).cast(pa.int64()).fill_null(0))[0][
+                rows
+            ]
+        packed = text.take(rows) if text.offset or text.null_count else text
+        tensors = self.tensor.decode(Cells.of(packed), 0, counts, faults)
+        if faults:
+            raise BadRows({int(rows[row]): reason for row, _, reason in first_faults(faults)}, self.name)
+        if text.null_count:
+            tensors = tensors.take(pa.array(np.cumsum(present) - 1, mask=~present))
+        return {self.name: tensors}
+
+
+def _check_text(field: pa.Field, what: str) -> None:
+    if not pa.types.is_large_string(plain_type(field.type)):
+        raise UsageError(f"{what} must be text, but {field.name!r} is {type_name(field.type)}")
 
 
 class _Labels(Transform):
@@ -106,9 +144,7 @@ class _Embed(Transform):
         self.name, self.inputs, self.recipe = name, [name], name
 
     def fields(self, schema: pa.Schema) -> list[pa.Field]:
-        kind = schema.field(self.name).type
-        if not pa.types.is_large_string(plain_type(kind)):
-            raise UsageError(f"paths must be text, but {self.name!r} is {type_name(kind)}")
+        _check_text(schema.field(self.name), "paths")
         return [pa.field(self.name, pa.large_binary())]
 
     def __call__(self, batch: Batch) -> Mapping[str, Any]:
