@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import feedline as fl
 
@@ -52,7 +53,10 @@ def example(capsys, monkeypatch):
         runpy.run_path(str(EXAMPLES / name), run_name="__main__")
         return capsys.readouterr().out
 
-    return run
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # More only slow a network this small.
+    yield run
+    torch.set_num_threads(threads)
 
 
 def test_the_published_split_and_its_leak(shared, example):
@@ -116,6 +120,9 @@ def test_other_files_are_refused(shared, tmp_path):
         read(shared / "m4/M4-info-Weekly.csv")
     with pytest.raises(fl.FeedlineError, match="training and test"):
         read(shared / "m4")
+    (tmp_path / "summed.csv").write_text(CLEAN + "Total,1.75,-2,300\n")
+    with pytest.raises(fl.RecordError, match="line 4.*totals"):
+        read(tmp_path / "summed.csv")
     np.save(tmp_path / "plain.npy", np.ones((3, 4)))
     with pytest.raises(fl.FeedlineError, match="must hold a dict"):
         read(tmp_path / "plain.npy")

@@ -26,7 +26,7 @@ from feedline.source.partition import Block, Partition, Plan, Reject, numbered
 _SCHEMA = pa.schema([("id", TEXT.type), VALUES])
 _FREQUENCIES = ("Yearly", "Quarterly", "Monthly", "Weekly", "Daily", "Hourly")
 _HEADER = re.compile(r'[\ufeff "]*V1[ "]*([,;\t|])[ "]*V2\b[\sV\d",;|]*', re.IGNORECASE)
-_FIRST_SERIES = re.compile(r'[ "]*[A-Za-z]+\d+[ "]*([,;\t|])')
+_FIRST_SERIES = re.compile(r'[ "]*(?![Vv]\d)[A-Za-z]+\d+[ "]*([,;\t|])')
 
 
 def pick(files: list[InputFile]) -> list[InputFile]:
@@ -62,7 +62,7 @@ def _csv_partitions(text: TextFile, allows_gaps: bool) -> list[SeriesLines]:
     window, start = text.head(lines=3)
     head = bytes(window)[start:].decode(errors="replace")
     first = head.lstrip().partition(chr(text.newline))[0]
-    if not (match := _HEADER.match(first) or _FIRST_SERIES.match(first)):
+    if not (match := _HEADER.fullmatch(first) or _FIRST_SERIES.match(first)):
         line = head[: len(head) - len(head.lstrip())].count(chr(text.newline)) + 1
         advice = f"; {NOT_UTF8}" if "\0" in first or "\ufffd" in first else ""
         raise RecordError(
@@ -75,6 +75,15 @@ def _csv_partitions(text: TextFile, allows_gaps: bool) -> list[SeriesLines]:
 
 
 class _Csv(SeriesLines):
+    def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
+        for block in super().read(reject):
+            if block.data["id"][-1].as_py().lower() in ("total", "totals", "grand total", "sum"):
+                bad = BadRows(
+                    {len(block.data) - 1: "it is a row of totals, and not a series; remove it"}, "id"
+                )
+                block = reject_rows(block, bad, reject)
+            yield block
+
     def is_header(self, line: str) -> bool:
         return bool(_HEADER.fullmatch(line))
 
