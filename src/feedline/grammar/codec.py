@@ -46,7 +46,7 @@ class Codec:
             raise UsageError(f"max_steps must be a whole number from 1 to {MAX_STEPS:,}, not {max_steps!r}")
         rules = grammar if isinstance(grammar, Grammar) else read_grammar(grammar)
         own = constraints if isinstance(constraints, Constraints) else Constraints(constraints)
-        self._machine = Machine(Numbering(rules, own.extra), own, int(max_steps), bool(spaces))
+        self._machine: Machine = Machine(Numbering(rules, own.extra), own, int(max_steps), bool(spaces))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -1,5 +1,7 @@
 """What a language adds to its grammar."""
 
+import inspect
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,6 +13,7 @@ from feedline.kernels.grammar_run import Walker, compile_walker, is_built_in
 from feedline.kernels.grammar_walk import free
 
 MAX_EXTRA = 4096
+_compiling = threading.Lock()
 
 
 @dataclass
@@ -33,7 +36,7 @@ class Constraints:
     """Set it, and change it when the function changes, to let `fl.write` reuse finished work."""
 
     def __post_init__(self) -> None:
-        if not callable(self.walk):
+        if not (inspect.isfunction(self.walk) or is_jitted(self.walk)):
             raise UsageError(f"constraints are a function of a walk and its root, not {self.walk!r}")
         if len(self.extra) > MAX_EXTRA:
             raise UsageError(f"constraints may add {MAX_EXTRA:,} columns, not {len(self.extra):,}")
@@ -43,7 +46,8 @@ class Constraints:
     def compile(self) -> int:
         """The address of the compiled walk."""
         try:
-            return compile_walker(self.walk).address
+            with _compiling:
+                return compile_walker(self.walk).address
         except Exception as error:  # Not all of what Numba raises is its own.
             raise UsageError(
                 f"Numba cannot compile {self.walk.__name__}. Any function that it calls, itself included, "

@@ -290,6 +290,6 @@ def _chain(walk: Walk, node: int, parent: int, last: bool) -> int:
 def molecule(walk: Walk, root: int) -> None:
     choose(walk, root, ANY)
     # Constants would be typed as literals, and make Numba compile a second copy of the recursion.
-    _chain(walk, child(walk, root, 0), np.int64(_NO_PARENT), np.bool_(True))
+    _chain(walk, child(walk, root, 0), np.int64(_NO_PARENT), np.bool_(True))  # type: ignore[arg-type]
     if walk.memory[_OPEN]:
         refuse(walk, root, _RING_LEFT_OPEN)

@@ -16,7 +16,7 @@ Walker = Callable[[Walk, int], Any]
 
 
 def is_built_in(walker: Walker) -> bool:
-    return walker.__module__.startswith("feedline.kernels.")
+    return str(walker.__module__).startswith("feedline.kernels.")
 
 
 @cache
