@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feedline.kernels.compile import helper, kernel
+from feedline.kernels.compile import kernel, routine
 from feedline.kernels.memory import load8, load32, load64
 from feedline.kernels.vectors import leading_zeros, multiply_add, multiply_high, shift_right, trailing_zeros
 
@@ -30,7 +30,7 @@ def _power_of_five(exponent: int) -> bytes:
 _FIVES = np.frombuffer(b"".join(map(_power_of_five, range(_LOWEST, _HIGHEST + 1))), "<i8").copy()
 
 
-@helper
+@routine
 def _digits(at: int, stop: int, value: int) -> tuple[int, int]:
     """Append a run of digits to `value`, eight at a time."""
     count = 8
@@ -47,7 +47,7 @@ def _digits(at: int, stop: int, value: int) -> tuple[int, int]:
     return at, value
 
 
-@helper
+@routine
 def _nearest_float(digits: int, exponent: int) -> int:
     """The bits of the float64 nearest `digits * 10**exponent`, or -1 if that is not a normal number."""
     if digits == 0:
@@ -71,7 +71,7 @@ def _nearest_float(digits: int, exponent: int) -> int:
     return (power << 52) + ((mantissa + 1) >> 1)  # The mantissa's leading 1 raises the power.
 
 
-@helper
+@routine
 def _number(at: int, stop: int, as_float: bool) -> tuple[int, int]:
     while at < stop and load8(at) == _SPACE:
         at += 1

@@ -17,6 +17,7 @@ from feedline.source.files import InputFile
 from feedline.source.run import check_cancelled
 
 WINDOW_BYTES = 4 << 20
+SAMPLE_BYTES = 256 << 10
 HEAD_BYTES = 64 << 10
 LF, CR = b"\n\r"
 NOT_UTF8 = "if the file is in another encoding, name it, as in encoding='cp1252' or encoding='utf-16'"

@@ -134,6 +134,8 @@ def _marked(mark: str, sure: bool, groups_sure: bool) -> list[Reading]:
     group, convention = ".,"[mark == "."], ("decimal", mark)
     digits, changes = _digits(group + "\u00a0\u202f"), [(f"[{group}]", ""), (",", ".")]
     fraction = rf"{digits}(?:[{mark}]\d+)?(?:{_EXPONENT})?|{_WORDS}"
+    if not sure:  # Digits with only points between them are more likely a version or an address.
+        fraction = rf"{digits},\d+(?:{_EXPONENT})?|{INT.pattern}|{_WORDS}"
     accepts = _FLOATS if mark == "." else _FLOATS & ~FRACTION
     whole, real = (partial(_respelt, changes, parse) for parse in (_int64, _floats))
     return [
@@ -171,4 +173,4 @@ def number_readings(decimal: str | None, semicolons: bool) -> list[Reading]:
     if semicolons:
         point = Reading("point", FLOAT.type, FLOAT.accepts, FLOAT.pattern, FLOAT.parse, ("decimal", "."))
         return [INT, UINT, point, *_marked(",", True, True)]
-    return [INT, UINT, FLOAT, *_marked(".", True, False), *_marked(",", False, False)]
+    return [INT, UINT, FLOAT, *_marked(".", True, False), _marked(",", False, False)[1]]

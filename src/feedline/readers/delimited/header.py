@@ -198,5 +198,5 @@ def _wrong_with(raw: bytes, fields: list[str], below: list[list[str]], options: 
             return "the header seems to take two lines; give skip= the lines above the names, or header=True"
         marked = [is_numeric for field, is_numeric in zip(below[0], numeric) if field]
         if all(marked) and len(marked) < len(numeric) and not _MISSING.issuperset(map(str.lower, below[0])):
-            return "a row of units seems to follow the header; give names=[...] and skip= the lines above the data, or header=True"
+            return "a row of units seems to follow the header; give names=[...] and skip=, or header=True to keep it"
     return None

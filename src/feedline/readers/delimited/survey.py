@@ -6,6 +6,7 @@ from functools import partial
 from itertools import islice
 
 from feedline.errors import RecordError
+from feedline.readers import textfile
 from feedline.readers.cells.inference import Evidence, observe
 from feedline.readers.cells.readings import Reading
 from feedline.readers.delimited.header import Header
@@ -15,8 +16,6 @@ from feedline.readers.delimited.records import Records, split
 from feedline.readers.textfile import HEAD_BYTES, Range, TextFile
 from feedline.source import partition
 from feedline.source.run import in_order
-
-SAMPLE_BYTES = 256 << 10
 
 
 @dataclass
@@ -64,7 +63,7 @@ class Table:
     def sample(self, columns: Sequence[int], readings: list[Reading]) -> dict[int, Evidence]:
         whole = Shape(self.text, self.header.start, None, self.header.dialect, self.options, True)
         try:
-            return _observe(whole, islice(whole.records(SAMPLE_BYTES), 1), columns, readings)
+            return _observe(whole, islice(whole.records(textfile.SAMPLE_BYTES), 1), columns, readings)
         except (QuotesAreData, RecordError):
             if not whole.dialect.wary:
                 raise

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from feedline.errors import ColumnError, DataError, RecordError, UsageError
 from feedline.kernels.json_tape import LIST, STRING
+from feedline.readers import textfile
 from feedline.readers.base64 import Base64
 from feedline.readers.cells.convert import Tensors
 from feedline.readers.cells.dates import ORDERS, date_readings
@@ -24,8 +25,6 @@ from feedline.source.base import Source
 from feedline.source.files import InputFile
 from feedline.source.partition import Block, Partition, Plan, Reject
 from feedline.source.run import in_order
-
-_SAMPLE_BYTES = 256 << 10
 
 
 @dataclass
@@ -126,7 +125,7 @@ class JsonRecords(Source):
 
     def plan(self, exact: bool) -> Plan:
         if not exact and "_exact_plan" not in vars(self):
-            shape = self._observe(islice(self._by_path[0].records(_SAMPLE_BYTES), 1))
+            shape = self._observe(islice(self._by_path[0].records(textfile.SAMPLE_BYTES), 1))
             if shape.fields and all(
                 find_name(name, list(shape.fields)) is not None for name in self.declared
             ):
