@@ -80,8 +80,8 @@ def cifar(folder):
     yield Row(f"{workload}, beside batched operations", "images/s", own, peer, target=2)
 
 
-def photographs(width, height, format, count=16):
-    """Noise with the falling spectrum of natural scenes. As JPEG it takes about 2.5 bits a pixel, as they do."""
+def photographs(width, height, format, quality, count=16):
+    """Noise with a falling spectrum. It has more fine detail than most scenes, so its JPEGs are large."""
     from PIL import Image
 
     generator = np.random.default_rng(0)
@@ -93,7 +93,7 @@ def photographs(width, height, format, count=16):
         colours = (fields[0] + 0.25 * fields).transpose(1, 2, 0)
         sink = io.BytesIO()
         Image.fromarray((128 + 45 * colours / colours.std()).clip(0, 255).astype(np.uint8)).save(
-            sink, format, quality=90
+            sink, format, quality=quality
         )
         yield sink.getvalue()
 
@@ -113,13 +113,13 @@ def centre_box(width, height):
     return (width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2
 
 
-def decoding(folder, width, height, crop, format="JPEG", size=224, note=""):
+def decoding(folder, width, height, crop, format="JPEG", size=224, quality=75, note=""):
     import simplejpeg
     import torch
     from PIL import Image
 
-    contents = list(photographs(width, height, format))
-    rows = min(8192, 100_000_000 // len(contents[0]))
+    contents = list(photographs(width, height, format, quality))
+    rows = 8192
     dataset = fl.write({"image": contents, "label": range(len(contents))}, folder / "store", mode="overwrite")
     view = dataset.take(np.arange(rows) % len(contents)).map(fl.image.decode("image", size, crop))
 
@@ -130,17 +130,12 @@ def decoding(folder, width, height, crop, format="JPEG", size=224, note=""):
         return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
     def bare(content):
-        return [
-            simplejpeg.decode_jpeg(content, "RGBX", min_height=size, min_width=size, min_factor=2).size
-            for _ in range(8)
-        ]
+        return simplejpeg.decode_jpeg(content, "RGBX", min_height=size, min_width=size, min_factor=2).size
 
-    with ThreadPoolExecutor(2) as pool:
-        limit = (
-            ("the codec alone, 2 threads", rate(lambda: [sum(pool.map(bare, contents), [])]))
-            if format == "JPEG" and crop == "center"
-            else None
-        )
+    limit = None
+    if format == "JPEG" and crop == "center" and width > 100:
+        with ThreadPoolExecutor(2) as pool:
+            limit = "the codec alone, 2 threads", rate(lambda: [list(pool.map(bare, contents * 4))])
     return Row(
         f"{format}s of {width} by {height} ({len(contents[0]) / 1000:.0f} kB) to [3, {size}, {size}], {crop} crop",
         "images/s",
@@ -154,9 +149,10 @@ def decoding(folder, width, height, crop, format="JPEG", size=224, note=""):
 
 @case
 def photos(folder):
-    for width, height in ((500, 375), (1024, 768)):
+    note = "Huffman decoding, which no smaller scale saves, takes most of the time in both"
+    for width, height, quality in ((640, 480, 75), (1600, 1200, 75), (500, 375, 90)):
         for crop in ("center", "random_resized"):
-            yield decoding(folder, width, height, crop)
+            yield decoding(folder, width, height, crop, quality=quality, note=note)
 
 
 @case

@@ -23,6 +23,14 @@ start = time.perf_counter()
 os.fsync(os.open(out, os.O_RDONLY))
 print(time.perf_counter() - start)
 """
+DUCKDB = r'''
+duckdb.sql("SET preserve_insertion_order = {keep}; SET enable_progress_bar = false")
+duckdb.sql(rf"""COPY (
+    SELECT h.filename hip_filename, h.content hip_content, c.filename cuda_filename, c.content cuda_content
+    FROM read_parquet('{{hip}}', file_row_number = true) h JOIN '{{cuda}}' c
+    ON regexp_replace(h.filename, '\.hip$', '') = regexp_replace(c.filename, '\.cuh?$', '') {order}
+) TO '{{out}}' (COMPRESSION snappy, ROW_GROUP_SIZE 4096, DICTIONARY_SIZE_LIMIT 0)""")
+'''
 PROGRAMS = {
     "feedline": (
         "import feedline as fl, pyarrow.parquet; fl.pair, fl.export",
@@ -42,23 +50,14 @@ pairs.to_parquet(out, use_dictionary=False, write_statistics=False)
         "import polars as pl",
         r"""
 def side(path, name, suffix):
-    return pl.scan_parquet(path).select(pl.all().name.prefix(f"{name}_"), key=pl.col("filename").str.replace(suffix, ""))
+    key = pl.col("filename").str.replace(suffix, "")
+    return pl.scan_parquet(path).select(pl.all().name.prefix(f"{name}_"), key=key)
 pairs = side(hip, "hip", r"\.hip$").join(side(cuda, "cuda", r"\.cuh?$"), on="key", maintain_order="left")
 pairs.drop("key").sink_parquet(out, compression="snappy", statistics=False, row_group_size=4096)
 """,
     ),
-    # It is spared the left order, which would cost it a sort.
-    "DuckDB": (
-        "import duckdb",
-        r'''
-duckdb.sql("SET preserve_insertion_order = false; SET enable_progress_bar = false")
-duckdb.sql(rf"""COPY (
-    SELECT h.filename hip_filename, h.content hip_content, c.filename cuda_filename, c.content cuda_content
-    FROM '{hip}' h JOIN '{cuda}' c
-    ON regexp_replace(h.filename, '\.hip$', '') = regexp_replace(c.filename, '\.cuh?$', '')
-) TO '{out}' (COMPRESSION snappy, ROW_GROUP_SIZE 4096, DICTIONARY_SIZE_LIMIT 0)""")
-''',
-    ),
+    "DuckDB": ("import duckdb", DUCKDB.format(order="ORDER BY h.file_row_number", keep="true")),
+    "DuckDB, in any order": ("import duckdb", DUCKDB.format(order="", keep="false")),
 }
 
 
@@ -84,15 +83,18 @@ def compare(folder, count, group_rows, workload):
     make_sides(folder, count, group_rows)
     paths = [folder / f"{name}.parquet" for name in ("hip", "cuda", "out")]
     rates, memory = {}, {}
-    for name in ("feedline", *PROGRAMS):  # The first run compiles.
+    fl.write(fl.pair(*[{"filename": ["a"]}] * 2), folder / "compiled")
+    for name in PROGRAMS:
         remove(paths[2])
         _, memory[name], output = run_program(TIMED.format(*PROGRAMS[name]), *paths)
         assert pq.read_metadata(paths[2]).num_rows == count
         rates[name] = count / float(output)
     own, own_memory, pandas = rates.pop("feedline"), memory.pop("feedline"), rates.pop("pandas")
     yield Row(f"{workload}, beside pandas", "pairs/s", own, {"pandas": pandas}, target=2)
-    note = "Snappy takes most of the time in all three"
+    loose, note = {"DuckDB": rates.pop("DuckDB, in any order")}, "Snappy takes most of the time in all three"
     yield Row(f"{workload}, beside Polars and DuckDB", "pairs/s", own, rates, target=1, note=note)
+    note = "feedline keeps the left order, and parks the right side on disk"
+    yield Row(f"{workload}, beside a join in any order", "pairs/s", own, loose, note=note)
     yield Row(f"{workload}, private memory", "MB", own_memory, memory, target=2)
 
 

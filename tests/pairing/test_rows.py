@@ -55,17 +55,14 @@ def as_kind(kind, table, path):
     return table
 
 
-@pytest.fixture(params=["streamed", "spooled"])
-def sizes(request, monkeypatch):
-    """Many blocks, and left partitions that are either small enough to stream or not."""
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
     monkeypatch.setattr(partitions, "_BLOCK_BYTES", 5000)
-    if request.param == "spooled":
-        monkeypatch.setattr(partitions, "PARTITION_BYTES", 3000)
 
 
 @pytest.mark.parametrize(("left", "right"), [("table", "shards"), ("shards", "store"), ("store", "table")])
 @pytest.mark.parametrize("unmatched", ["drop", "keep"])
-def test_every_value_arrives(tmp_path, sizes, left, right, unmatched):
+def test_every_value_arrives(tmp_path, left, right, unmatched):
     pairs = fl.pair(
         as_kind(left, LEFT, tmp_path / "l"), as_kind(right, RIGHT, tmp_path / "r"), unmatched=unmatched
     )
@@ -77,8 +74,9 @@ def test_every_value_arrives(tmp_path, sizes, left, right, unmatched):
         assert pairs.select(name).to_arrow()[name].to_pylist() == [row[name] for row in rows]
 
 
-@pytest.mark.parametrize("right", ["shards", "store"])
-def test_partitions_work_in_another_process(tmp_path, sizes, python, right):
+@pytest.mark.parametrize(("right", "carried"), [("shards", 10**9), ("shards", 0), ("store", 0)])
+def test_partitions_work_in_another_process(tmp_path, python, monkeypatch, right, carried):
+    monkeypatch.setattr(partitions, "_CARRIED_BYTES", carried)
     plan = fl.pair(as_kind("shards", LEFT, tmp_path / "l"), as_kind(right, RIGHT, tmp_path / "r")).plan(
         exact=True
     )

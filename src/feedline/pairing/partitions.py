@@ -19,9 +19,9 @@ from feedline.pairing.contents import content_columns, mark
 from feedline.pairing.matching import Matching
 from feedline.pairing.side import Piece, Side
 from feedline.pairing.spool import Spool
-from feedline.source.partition import PARTITION_BYTES, Block, Partition, Reject, numbered, raise_error
+from feedline.source.partition import Block, Partition, Reject, numbered, raise_error
 
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES, _CARRIED_BYTES = 4 << 20, 64 << 20
 _LEFT, _RIGHT = range(2)
 
 
@@ -36,47 +36,25 @@ class Columns:
     block_rows: int
 
 
-@dataclass
-class Spooled:
-    """Rows of one side in the spool."""
-
-    spool: Spool
-    side: int
-    rows: Rows
-
-
 def cut(sides: Sequence[Side], matching: Matching, columns: Columns) -> list["Pairs"]:
-    """A partition for each on the left. One that would be too large goes through the spool, to be cut."""
+    """A partition for each on the left that has a row in the result."""
     left, right = sides
-    pieces = left.pieces(matching.left)
-
-    def size(piece: Piece) -> int:
-        return piece.partition.size + len(piece.rows) * right.row_bytes
-
-    def is_spooled(piece: Piece) -> bool:
-        return piece.engine is not None or (size(piece) > 4 * PARTITION_BYTES and len(piece.rows) > 1)
-
-    wanted = np.zeros(len(right.names) + 1, bool)
-    wanted[matching.right] = True
-    needed = np.flatnonzero(wanted[:-1])
-    spooled = [list(filter(is_spooled, pieces)), [] if right.dataset else right.pieces(needed)]
-    spool = Spool([side.plan.schema for side in sides], spooled)
-    places = np.append(np.cumsum(wanted[:-1]) - 1, -1)
-
-    parts: list[Pairs] = []
-    first = waiting = 0
-    for piece in pieces:
-        row_bytes = left.row_bytes + right.row_bytes
-        step = max(1, PARTITION_BYTES // row_bytes) if is_spooled(piece) else len(piece.rows)
-        for start in range(0, len(piece.rows), step):
-            count = min(step, len(piece.rows) - start)
-            own, partners = matching.left[first : first + count], matching.right[first : first + count]
-            source: Piece | Spooled = piece
-            if is_spooled(piece):
-                source, waiting = Spooled(spool, _LEFT, np.arange(waiting, waiting + count)), waiting + count
-            rows = right.dataset or Spooled(spool, _RIGHT, places[partners])
-            parts.append(Pairs(columns, source, rows, partners, first, count * row_bytes, (sides, own)))
-            first += count
+    rows: Dataset | Spool | None = right.dataset
+    places = matching.right
+    if rows is None:
+        wanted = np.zeros(len(right.names) + 1, bool)
+        wanted[matching.right] = True
+        rows = Spool(right.plan.schema, right.pieces(np.flatnonzero(wanted[:-1])))
+        places = np.append(np.cumsum(wanted[:-1]) - 1, -1)[matching.right]
+    parts, first = [], 0
+    for piece in left.pieces(matching.left):
+        span, size = (
+            slice(first, first + len(piece.rows)),
+            len(piece.rows) * (left.row_bytes + right.row_bytes),
+        )
+        origin = sides, matching.left[span], matching.right[span]
+        parts.append(Pairs(columns, piece, rows, places[span], first, size, origin))
+        first = span.stop
     return parts
 
 
@@ -95,14 +73,14 @@ def columns_of(sides: Sequence[Side]) -> Columns:
 @dataclass(eq=False)
 class Pairs(Partition):
     columns: Columns
-    left: Piece | Spooled
-    right: Dataset | Spooled
+    left: Piece
+    right: Dataset | Spool
     partners: Rows
-    """Each row's position on the right, or -1."""
+    """Each row's position in `right`, or -1."""
     first: int
     size: int
-    origin: tuple[Sequence[Side], Rows] | str | None
-    """The sides and each row's position on the left; or, once pickled, the fingerprint that they gave."""
+    origin: tuple[Sequence[Side], Rows, Rows] | str | None
+    """The sides and each row's position in them; or, once pickled, the fingerprint that they gave."""
     marks: Array | None = field(default=None, init=False)
     """Known once the contents have been read."""
 
@@ -112,7 +90,7 @@ class Pairs(Partition):
         kept = set(schema.names)
         wanted = [[own for own, name in names.items() if name in kept] for names in shared.names]
         checked = all(set(contents) <= set(own) for contents, own in zip(shared.contents, wanted))
-        for left in self._left_batches(wanted[_LEFT]):
+        for left in self.left.batches(wanted[_LEFT], shared.block_rows):
             span = slice(done, done + len(left))
             both = left, self._right_batch(span, wanted[_RIGHT])
             arrays = {
@@ -129,8 +107,8 @@ class Pairs(Partition):
     def _locate(self, first: int, row: int) -> tuple[str | None, int | None]:
         if not isinstance(self.origin, tuple):
             return None, self.first + first + row + 1
-        sides, rows = self.origin
-        picks = rows[first + row], self.partners[first + row]
+        sides, *rows = self.origin
+        picks = (each[first + row] for each in rows)
         return " with ".join(side.names[pick].as_py() for side, pick in zip(sides, picks) if pick >= 0), None
 
     def read_marks(self) -> Array:
@@ -145,14 +123,6 @@ class Pairs(Partition):
         assert self.marks is not None
         return self.marks
 
-    def _left_batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        left, step = self.left, self.columns.block_rows
-        if isinstance(left, Piece):
-            return left.batches(names, step)
-        names = names or list(self.columns.names[_LEFT])[:1]
-        starts = range(0, len(left.rows), step)
-        return (left.spool.fetch(left.side, left.rows[start : start + step], names) for start in starts)
-
     def _right_batch(self, span: slice, names: list[str]) -> pa.RecordBatch:
         right, found = self.right, self.partners[span] >= 0
         if not names:
@@ -160,8 +130,8 @@ class Pairs(Partition):
         if not found.any():
             kinds = (self.columns.schema.field(self.columns.names[_RIGHT][name]).type for name in names)
             return pa.record_batch([to_plain(pa.nulls(len(found), kind)) for kind in kinds], names)
-        if isinstance(right, Spooled):
-            data = right.spool.fetch(right.side, right.rows[span][found], names)
+        if isinstance(right, Spool):
+            data = right.fetch(self.partners[span][found], names)
         else:
             [data] = right.record_batches(Request(self.partners[span][found], (), names))
             data = pa.record_batch(list(map(to_plain, data.columns)), names)
@@ -172,14 +142,15 @@ class Pairs(Partition):
     def fingerprint(self) -> str | None:
         if not isinstance(self.origin, tuple):
             return self.origin
-        (left, right), rows = self.origin
+        (left, right), rows, partners = self.origin
         contents = [left.fingerprint, right.fingerprint]
-        picks = xxhash.xxh3_128_hexdigest(rows.tobytes() + self.partners.tobytes())
+        picks = xxhash.xxh3_128_hexdigest(rows.tobytes() + partners.tobytes())
         return None if None in contents else identity_of(contents, picks)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if isinstance(self.left, Spooled) or isinstance(self.right, Spooled):
-            # The spool is on this machine alone, so the rows themselves must travel.
+        spooled = self.right.pieces if isinstance(self.right, Spool) else []
+        # The spool is on this machine alone. Its rows travel, unless they are worth a spool of their own.
+        if (spooled and self.size <= _CARRIED_BYTES) or any(each.engine for each in [self.left, *spooled]):
             batches = [pa.concat_batches([block.data]) for block in self.read(raise_error)]
             return _Finished, (batches, self.first, self.size, self.fingerprint())
         facts = self.columns, self.left, self.right, self.partners, self.first, self.size, self.fingerprint()

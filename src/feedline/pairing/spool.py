@@ -4,6 +4,7 @@ import tempfile
 import threading
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 
@@ -20,48 +21,41 @@ from feedline.store.mapped import MappedShard, ShardTable
 from feedline.store.writer import ShardWriter
 
 _SHARD_BYTES, _MOST_ROWS = 1 << 30, 1 << 16
-_Written = tuple[list[MappedShard], set[int]]
 
 
 class Spool:
-    """For each side, the rows of its pieces, end to end.
+    """The rows of some pieces, end to end. They are written on first use, and anew after pickling.
 
-    They are written on first use, both sides at once. The files lose their names as soon as they are mapped,
-    so the space comes back when this object goes, however the process ends.
+    The files lose their names as soon as they are mapped, so the space comes back when this object goes,
+    however the process ends.
     """
 
-    def __init__(self, schemas: Sequence[pa.Schema], pieces: Sequence[Sequence[Piece]]) -> None:
-        self._plains, self._pieces = list(map(plain_schema, schemas)), pieces
-        self._tables: list[tuple[ShardTable, Layout]] = []
+    def __init__(self, schema: pa.Schema, pieces: Sequence[Piece]) -> None:
+        self._plain, self.pieces = plain_schema(schema), pieces
+        self._filled: tuple[ShardTable, Layout] | None = None
         self._lock = threading.Lock()
 
-    def fetch(self, side: int, rows: Rows, columns: Sequence[str]) -> pa.RecordBatch:
-        if not self._tables:
-            with self._lock:
-                check_cancelled()
-                self._tables = self._tables or self._fill()
-        return gather(*self._tables[side], {}, Request(rows, (), columns, padded=False)).arrow(columns)
-
-    def _fill(self) -> list[tuple[ShardTable, Layout]]:
-        jobs = [(side, piece) for side, pieces in enumerate(self._pieces) for piece in pieces]
-        shards: list[list[MappedShard]] = [[] for _ in self._plains]
-        used: list[set[int]] = [set() for _ in self._plains]
-        for (side, _), (own, buffers) in zip(
-            jobs, in_order(partial(self._write, *job) for job in jobs), strict=True
-        ):
+    def fetch(self, rows: Rows, columns: Sequence[str]) -> pa.RecordBatch:
+        with self._lock:
             check_cancelled()
-            shards[side] += own
-            used[side] |= buffers
-        return [
-            (
-                ShardTable((int(shard.sidecar.rows.sum()) for shard in own), own.__getitem__),
-                Layout(plain, buffers.intersection(validity_buffers(plain.types))),
-            )
-            for plain, own, buffers in zip(self._plains, shards, used)
-        ]
+            self._filled = self._filled or self._fill()
+        return gather(*self._filled, {}, Request(rows, (), columns, padded=False)).arrow(columns)
 
-    def _write(self, side: int, piece: Piece) -> _Written:
-        plain = self._plains[side]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spool, (self._plain, self.pieces)
+
+    def _fill(self) -> tuple[ShardTable, Layout]:
+        shards: list[MappedShard] = []
+        used: set[int] = set()
+        for own, buffers in in_order(partial(self._write, piece) for piece in self.pieces):
+            check_cancelled()
+            shards += own
+            used |= buffers
+        table = ShardTable((int(shard.sidecar.rows.sum()) for shard in shards), shards.__getitem__)
+        return table, Layout(self._plain, used.intersection(validity_buffers(self._plain.types)))
+
+    def _write(self, piece: Piece) -> tuple[list[MappedShard], set[int]]:
+        plain = self._plain
         try:
             with tempfile.TemporaryDirectory(prefix="feedline-") as folder:
                 with ShardWriter(
