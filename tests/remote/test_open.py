@@ -42,7 +42,7 @@ def test_an_epoch_downloads_everything_once_and_a_later_run_nothing(proxy, wide)
     assert not dataset.is_remote
     proxy.seen.clear()
     assert flat(fl.Loader(fl.open(wide, proxy.options), 50, shuffle=True)) == cold
-    assert len(proxy.seen) == 1
+    assert proxy.downloaded() == 0
 
 
 def test_the_order_and_the_state_are_those_of_a_local_copy(s3, many, tmp_path):

@@ -9,6 +9,13 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def place_text(path: str) -> str:
+    """A path or URL, without any credentials."""
+    from feedline.store.storage import shown
+
+    return printable(shown(path))
+
+
 def size_text(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:

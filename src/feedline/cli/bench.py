@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 import feedline as fl
-from feedline.cli._terminal import count_text, print_table, printable, size_text
+from feedline.cli._terminal import count_text, place_text, print_table, size_text
 from feedline.errors import UsageError
 
 
@@ -39,14 +39,14 @@ def run(args: argparse.Namespace) -> None:
 
     dataset = fl.open(args.store)
     if not len(dataset):
-        raise UsageError(f"{args.store} has no rows to time")
+        raise UsageError(f"{place_text(args.store)} has no rows to time")
     view = dataset.select(args.columns) if args.columns else dataset
     loader = fl.Loader(view, args.batch_size, shuffle=not args.no_shuffle, world_size=1, output=args.output)
     began = time.perf_counter()
     next(iter(loader))
     first_batch = time.perf_counter() - began
     print(
-        f"{printable(args.store)}: {count_text(len(dataset), 'row')}, {size_text(dataset.nbytes)}; "
+        f"{place_text(args.store)}: {count_text(len(dataset), 'row')}, {size_text(dataset.nbytes)}; "
         f"{'ordered' if args.no_shuffle else 'shuffled'} batches of {args.batch_size:,} "
         f"on up to {count_text(thread_count(), 'thread')}"
     )

@@ -4,7 +4,7 @@ import argparse
 import json
 
 import feedline as fl
-from feedline.cli._terminal import count_text, print_table, printable, size_text
+from feedline.cli._terminal import count_text, place_text, print_table, printable, size_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps({**facts, "inputs": inputs, "rejects": dataset.rejects}, indent=2))
         return
     rows, shards = count_text(len(dataset), "row"), count_text(len(manifest.shards), "shard")
-    print(f"{printable(args.store)}: {rows}, {size_text(manifest.bytes)} in {shards}")
+    print(f"{place_text(args.store)}: {rows}, {size_text(manifest.bytes)} in {shards}")
     print_table(list(columns.items()))
     if inputs:
         others = sum(write["input_count"] for write in manifest.writes) - 1

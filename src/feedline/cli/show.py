@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import feedline as fl
-from feedline.cli._terminal import brief, count_text, print_table, printable
+from feedline.cli._terminal import brief, count_text, place_text, print_table, printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         print("[" + ",\n ".join(json.dumps(_for_json(row)) for row in rows) + "]")
         return
-    print(f"{printable(args.store)}: {count_text(len(dataset), 'row')}")
+    print(f"{place_text(args.store)}: {count_text(len(dataset), 'row')}")
     for position, row in zip(shown, rows):
         print(f"row {position}")
         print_table([(name, brief(value)) for name, value in row.items()])

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 import feedline as fl
-from feedline.cli._terminal import count_text, printable, size_text
+from feedline.cli._terminal import count_text, place_text, printable, size_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> int:
     from feedline.source.progress import progress_bar
 
     dataset = fl.open(args.store)
-    with progress_bar("verifying", dataset.nbytes, True) as advance:
+    with progress_bar("verifying", dataset.manifest.bytes, True) as advance:
         damages = list(find_damage(dataset, advance))
     for damage in damages:
         runs = ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in damage.rows)
@@ -25,10 +25,10 @@ def run(args: argparse.Namespace) -> int:
     lost = sum(len(run) for damage in damages for run in damage.rows)
     if damages:
         print(
-            f"{printable(args.store)}: damaged; {lost:,} of {count_text(len(dataset), 'row')} cannot be read"
+            f"{place_text(args.store)}: damaged; {lost:,} of {count_text(len(dataset), 'row')} cannot be read"
         )
     else:
         print(
-            f"{printable(args.store)}: ok, {count_text(len(dataset), 'row')} and {size_text(dataset.nbytes)} checked"
+            f"{place_text(args.store)}: ok, {count_text(len(dataset), 'row')} and {size_text(dataset.manifest.bytes)} checked"
         )
     return 1 if damages else 0

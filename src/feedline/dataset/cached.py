@@ -33,5 +33,5 @@ class CachedStore(Cached, Store):
     ) -> None:
         super().__init__(storage, manifest, verify)
         self.cache = as_cache(cache)
-        origin = Segments(storage, manifest, self.cache)
+        origin = Segments(storage, manifest)
         self._rows = CachedRows(origin, manifest.rows, self.cache, self._layout, self._pads, verify)

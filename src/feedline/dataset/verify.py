@@ -36,7 +36,7 @@ def find_damage(store: Store, advance: Callable[[int], object]) -> Iterator[Dama
     check = (
         partial(_check_shard, store)
         if isinstance(store, Stored)
-        else partial(_check_pieces, Segments(store.storage, store.manifest, None))
+        else partial(_check_pieces, Segments(store.storage, store.manifest))
     )
     checks = (partial(check, number, range(*starts[number : number + 2])) for number in range(len(shards)))
     for shard, damage in zip(shards, in_order(checks)):

@@ -109,7 +109,7 @@ class CachedRows:
             return gather(snapshot, self._layout, self._pads, request)
         except CorruptStoreError:
             # Pieces are checked as they arrive, so the cache's copy was damaged later.
-            used = [snapshot.mapped.shards[number] for number in np.unique(snapshot.shards_of(request.rows))]
+            used = filter(None, map(snapshot.mapped.shards.get, np.unique(snapshot.shards_of(request.rows))))
             damaged = {shard.name for shard in used if shard.damaged_blocks()}
             if not damaged:
                 raise

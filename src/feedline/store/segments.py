@@ -1,5 +1,7 @@
 """The pieces of a remote or compressed store: runs of segments, read by range and checked as they arrive."""
 
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -13,7 +15,7 @@ from feedline.batch.types import plain_schema
 from feedline.errors import CorruptStoreError
 from feedline.kernels.checksum import BLOCK_BYTES
 from feedline.settings import thread_count
-from feedline.store.cache import Cache, cache_key
+from feedline.store.cache import cache_key
 from feedline.store.layout import buffer_count
 from feedline.store.manifest import Entry, Manifest
 from feedline.store.pieces import Piece, as_shard, in_order_of_need
@@ -22,40 +24,46 @@ from feedline.store.storage import Folder, Storage
 from feedline.store.writer import SEGMENT_BYTES
 
 _PIECE_BYTES = SEGMENT_BYTES * 9 // 8
-_REQUESTS = 32
-"""Under way at once. At 4 MiB and 100 ms each, that is 1.3 GB/s."""
+_REQUESTS = 48
+"""Under way at once. At 4 MiB and 100 ms each, that is 2 GB/s."""
 _KEPT_SIDECARS = 2048
 
 
 class Segments:
-    """The Origin of a store. Without a cache, sidecars come from the storage itself."""
+    """The Origin of a store."""
 
-    def __init__(self, storage: Storage, manifest: Manifest, cache: Cache | None) -> None:
-        is_local = isinstance(storage, Folder)
-        self._storage, self._shards, self._cache = storage, manifest.shards, None if is_local else cache
+    def __init__(self, storage: Storage, manifest: Manifest) -> None:
+        self._storage, self._shards = storage, manifest.shards
         self._plain = plain_schema(manifest.schema)
         self._buffers = sum(map(buffer_count, self._plain.types))
         self._starts = np.cumsum([0, *(shard.rows for shard in self._shards)], dtype=np.int64)
         self._known: dict[int, list[Piece]] = {}
+        self._locks: dict[int, threading.Lock] = {}  # By process: a fork may copy one that is held.
         self.nbytes = manifest.expanded_bytes
-        self.concurrency = thread_count() if is_local else _REQUESTS
+        self.concurrency = thread_count() if isinstance(storage, Folder) else _REQUESTS
 
     def pieces(self, rows: Rows) -> list[Piece]:
         numbers = sorted(in_order_of_need(self._starts, rows))
-        found = {number: self._known.get(number) for number in numbers}
-        missing = [number for number in numbers if found[number] is None]
-        if len(missing) > 1:
-            with ThreadPoolExecutor(self.concurrency, "feedline") as pool:
-                found |= zip(missing, pool.map(self.of_shard, missing))
-        elif missing:
-            found[missing[0]] = self.of_shard(missing[0])
-        if len(self._known) + len(missing) > max(_KEPT_SIDECARS, len(numbers)):
-            self._known = {}
-        self._known.update(found)  # type: ignore[arg-type]
-        pieces = [piece for number in numbers for piece in found[number] or ()]
+        known = self._known
+        if not all(map(known.__contains__, numbers)):
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                known = self._learn(numbers)
+        pieces = [piece for number in numbers for piece in known[number]]
         return [
             pieces[index] for index in in_order_of_need(np.array([piece.first for piece in pieces]), rows)
         ]
+
+    def _learn(self, numbers: list[int]) -> dict[int, list[Piece]]:
+        """Read the sidecars of these shards, and forget the oldest of the others."""
+        missing = [number for number in numbers if number not in self._known]
+        with ThreadPoolExecutor(self.concurrency, "feedline") as pool:
+            known = self._known | dict(
+                zip(missing, (pool.map if missing[1:] else map)(self.of_shard, missing))
+            )
+        if len(known) > _KEPT_SIDECARS:
+            known = {number: known[number] for number in [*list(known)[-_KEPT_SIDECARS // 2 :], *numbers]}
+        self._known = known
+        return known
 
     def of_shard(self, number: int) -> list[Piece]:
         shard = self._shards[number]
@@ -88,18 +96,7 @@ class Segments:
         def decode(content: Any) -> Sidecar:
             return Sidecar.decode(bytes(content), shard, self._buffers, self._storage.where(shard.data_name))
 
-        def download() -> Sidecar:
-            return self._storage.read_checked(shard.sidecar_name, decode)
-
-        if self._cache is None:
-            return download()
-        key = cache_key(self._storage.path, shard.checksum)
-        content, _ = self._cache.get(key, lambda: [download().encode()])
-        try:
-            return decode(content)
-        except CorruptStoreError:
-            self._cache.drop(key)
-            return download()
+        return self._storage.read_checked(shard.sidecar_name, decode)
 
     def _make(self, shard: Entry, part: Sidecar, start: int) -> tuple[pa.Buffer, Sidecar]:
         stop, where = (
