@@ -112,9 +112,14 @@ def test_jsonl_is_read_back_equal(tmp_path, name):
 def test_any_float_survives_jsonl(tmp_path):
     values = np.random.default_rng(0).integers(0, 2**64, 200_000, np.uint64).view(np.float64)
     values = np.concatenate([values[np.isfinite(values)], 10.0 ** np.arange(-30, 30), np.arange(-5.0, 5)])
+    random = np.random.default_rng(1)
+    usual = random.random(50_000, np.float32) * 10.0 ** random.integers(-6, 18, 50_000)
+    values = np.concatenate([values, usual, usual.round(2), 2.0 ** np.arange(-1074, 1024), [5e-324, 1e23]])
     fl.export({"x": values}, tmp_path / "a.jsonl")
     back = [json.loads(line)["x"] for line in (tmp_path / "a.jsonl").read_text().splitlines()]
     assert set(map(type, back)) == {float} and np.array_equal(back, values)
+    shortest = json.dumps([{"x": each} for each in back], separators=(",", ":"))
+    assert (tmp_path / "a.jsonl").stat().st_size <= len(shortest)
 
 
 def test_jsonl_refuses_what_it_would_change(tmp_path):

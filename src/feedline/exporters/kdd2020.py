@@ -1,5 +1,7 @@
 """The HDF5 layout of the KDD Cup 2020 region features: five groups, with a compressed chunk for each row."""
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
@@ -40,10 +42,10 @@ def export(job: Job, max_boxes: int | None, integers: str) -> int:
     types |= {"query": pa.large_string()} | dict.fromkeys(KDD_NUMBERS, whole)
     cast = Cast(types)
     cast.schema(schema)
-    return write_hdf5(job.result, targets, job.results(lambda *each: _prepare(*each, cast, max_boxes)), {})
+    return write_hdf5(job.result, targets, job.results(partial(_prepare, cast, max_boxes)), {})
 
 
-def _prepare(block: Block, reject: Reject, cast: Cast, max_boxes: int) -> pa.RecordBatch:
+def _prepare(cast: Cast, max_boxes: int, block: Block, reject: Reject) -> pa.RecordBatch:
     while True:
         faults, columns = Faults(), {}
         for name in KDD_COLUMNS:

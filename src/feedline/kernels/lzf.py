@@ -109,7 +109,7 @@ def decode_start(chunk: NDArray[np.uint8], out: NDArray[np.uint8]) -> bool:
     while made < len(out):
         if at + 1 >= len(chunk):
             return False
-        head = np.int64(chunk[at])
+        head = load8(chunk.ctypes.data + at)
         at += 1
         if head < _LITERAL:
             size = min(head + 1, len(out) - made)
@@ -123,11 +123,11 @@ def decode_start(chunk: NDArray[np.uint8], out: NDArray[np.uint8]) -> bool:
         else:
             size = (head >> 5) + 2
             if size == 9:
-                size += np.int64(chunk[at])
+                size += chunk[at]
                 at += 1
             if at >= len(chunk):
                 return False
-            distance = ((head & 31) << 8) + np.int64(chunk[at]) + 1
+            distance = ((head & 31) << 8) + chunk[at] + 1
             if distance > made:
                 return False
             at, size = at + 1, min(size, len(out) - made)

@@ -78,7 +78,7 @@ class Column:
 
 def _variable(dtype: np.dtype[Any]) -> Any:
     """For a variable-length type: `str`, `bytes`, or the type of its items."""
-    return (dtype.metadata or {}).get("vlen")
+    return dtype.metadata.get("vlen") if dtype.metadata else None
 
 
 def _filters(dataset: Any) -> list[bytes]:

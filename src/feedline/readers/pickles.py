@@ -100,6 +100,8 @@ def _resolve(value: Any, done: dict[int, Any], depth: int) -> Any:
     """`done` keeps a value that is referred to many times from being expanded as many times."""
     if not isinstance(value, dict | list | tuple | _Array):
         return value
+    if isinstance(value, list) and set(map(type, value)) <= {int, float, str, bytes}:
+        return value
     if depth > limits.nesting:
         raise ValueError(f"it is nested more than fl.limits.nesting = {limits.nesting} levels deep")
     if id(value) not in done:

@@ -67,7 +67,7 @@ def _write_split(job: Job, plan: Plan, name: str | None, size: int) -> int:
     )
     info = dict.fromkeys(("citation", "description", "homepage", "license"), "")
     _write_json(f"{job.result}/{folder}dataset_info.json", {**info, "features": _features(schema)})
-    state = {
+    state: dict[str, Any] = {
         "_data_files": [{"filename": os.path.basename(shard.path)} for shard in shards],
         "_fingerprint": os.urandom(8).hex(),  # It keys cached `map` results, so no two exports may share one.
         "_format_columns": None,

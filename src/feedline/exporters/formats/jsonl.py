@@ -14,7 +14,7 @@ from feedline.errors import UnsupportedTypeError
 from feedline.exporters.dense import bytes_of
 from feedline.exporters.faults import Faults, Mask, nulls, rows_with
 from feedline.exporters.job import Job
-from feedline.kernels import json_text
+from feedline.kernels import json_floats, json_text
 from feedline.source.files import CODECS
 from feedline.source.partition import Block, Reject
 
@@ -109,11 +109,10 @@ def _text(array: pa.Array) -> pa.Array:
         text = _joined("[", pc.binary_join(from_offsets(offsets, _text(items)), _constant(",")), "]")
     elif is_.is_floating(kind):
         # Readers take JSON's numbers as float64, and one without a fraction as an integer.
-        wide = array.cast(pa.float64())
-        text, values = wide.cast(pa.large_string()), to_numpy(wide)[0]
-        if (whole := values == np.trunc(values)).any():
-            bare = pc.and_not(from_numpy(whole), pc.match_substring(text, "e"))
-            text = _joined(text, pc.if_else(bare, _constant(".0"), _constant("")))
+        values, ends = to_numpy(array)[0].astype(np.float64), np.zeros(len(array) + 1, np.int64)
+        out = allocate((len(array) * json_floats.MOST_BYTES,), np.uint8)
+        json_floats.write_floats(values.view(np.int64), ends, out.ctypes.data)
+        text = from_buffer(pa.large_string(), ends, out)
     else:
         text = array.cast(pa.large_string())
     absent = nulls(array)

@@ -44,7 +44,7 @@ def read(
     """`arrays` chooses some datasets, by their paths within `group`. The layout is recognised by its paths."""
     if layout not in (None, "kdd2020"):
         raise UsageError(f"{layout!r} is not a layout of HDF5; there is only 'kdd2020'")
-    schemas, parts, types = [], [], {}
+    schemas, parts, types = [], [], dict[str, Any]()
     for file in files:
         with _opened(file, group) as root:
             shapes = _shapes(root)
@@ -91,7 +91,7 @@ def _columns(
 ) -> tuple[dict[str, Column], int]:
     padded = layouts.decode_note(root.attrs.get(layouts.NOTE, "{}"))
     names, rows = choose_arrays(file, shapes, arrays, padded)
-    found = {}
+    found: dict[str, Column] = {}
     for path in names:
         if fields := root[path].dtype.names:
             found |= {f"{path}/{name}" if len(names) > 1 else name: Column(path, name) for name in fields}

@@ -1,5 +1,6 @@
 """Parquet files, cut at their row groups."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from feedline.readers.int96 import Mends
 
 SUFFIXES = (".parquet", ".parq", ".pq")
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _BLOCK_BYTES = 2 << 20
 _FIRST_ROWS = 64
 """A footer does not tell how large repeated values become, so the size of the blocks follows from the first."""
@@ -90,15 +92,15 @@ def _schema(unit: str, file: InputFile, footer: Any) -> pa.Schema:
 def _folder_columns(files: list[InputFile]) -> dict[str, pa.Array]:
     """Each file's value for the columns that folders such as `year=2024/` stand for."""
     found = [
-        dict(map(unquote, part.split("=", 1)) for part in file.name.split("/")[:-1] if "=" in part)  # type: ignore[misc]
+        {unquote(name): unquote(value) for name, value in re.findall(r"([^/=]+)=([^/]*)/", file.name)}
         for file in files
     ]
     columns = {}
     for name in dict.fromkeys(name for each in found for name in each):
-        texts = [each.get(name, "__HIVE_DEFAULT_PARTITION__") for each in found]
+        texts = [each.get(name, _NULL_FOLDER) for each in found]
         values = from_strings(texts)
-        if "__HIVE_DEFAULT_PARTITION__" in texts:
-            values = pa.array([None if text == "__HIVE_DEFAULT_PARTITION__" else text for text in texts])
+        if _NULL_FOLDER in texts:
+            values = pa.array([None if text == _NULL_FOLDER else text for text in texts])
         try:
             numbers = values.cast(pa.int64())
             columns[name] = numbers if numbers.cast(values.type).equals(values) else values
