@@ -28,7 +28,6 @@ def run(args: argparse.Namespace) -> int:
             f"{place_text(args.store)}: damaged; {lost:,} of {count_text(len(dataset), 'row')} cannot be read"
         )
     else:
-        print(
-            f"{place_text(args.store)}: ok, {count_text(len(dataset), 'row')} and {size_text(dataset.manifest.bytes)} checked"
-        )
+        size = size_text(dataset.manifest.bytes)
+        print(f"{place_text(args.store)}: ok, {count_text(len(dataset), 'row')} and {size} checked")
     return 1 if damages else 0
