@@ -67,6 +67,7 @@ if TYPE_CHECKING:  # What editors complete. A test keeps it equal to the table a
     from feedline.spark.dataframe import to_spark as to_spark
     from feedline.spark.source import from_spark as from_spark
     from feedline.store.cache import Cache as Cache
+    from feedline.vocabularies import Vocabulary as Vocabulary
     from feedline.vocabularies import vocabulary as vocabulary
     from feedline.write.write import write as write
 else:

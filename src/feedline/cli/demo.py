@@ -57,7 +57,7 @@ def _make_records(path: Path, count: int) -> None:
             tensors = [
                 base64.b64encode(random.random((boxes, width), np.float32).tobytes()) for width in (4, 256)
             ]
-            file.write(b"%d\t%d\t%s\t%s\t%d\n" % (row, boxes, *tensors, row % 10))
+            file.write(b"%d\t%d\t%s\t%d\n" % (row, boxes, b"\t".join(tensors), row % 10))
 
 
 def _convert(path: Path) -> "fl.Dataset":

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from feedline.batch.arrays import Rows
 from feedline.batch.chunk import Chunk, Request
-from feedline.batch.columns import to_arrow
+from feedline.batch.columns import Column, to_arrow
 from feedline.batch.merge import groups, merge
-from feedline.batch.padding import pads_of
+from feedline.batch.padding import Pad, pads_of
 from feedline.batch.retype import conform
 from feedline.batch.types import plain_schema, unify_schemas
 from feedline.dataset.base import Dataset, identity_of
@@ -112,7 +112,8 @@ class _Stacked(Dataset):
         return identity_of("hstack", [part.identity for part in self.parents])
 
     def fetch(self, request: Request) -> Chunk:
-        columns, pads = {}, {}
+        columns: dict[str, Column] = {}
+        pads: dict[str, Pad] = {}
         for part, names in zip(self.parents, self._names):
             wanted = request.columns and [name for name in request.columns if name in names]
             if wanted != []:

@@ -48,7 +48,7 @@ class RowView(Dataset):
 class Taken(RowView):
     def __init__(self, parent: Dataset, rows: Rows) -> None:
         if isinstance(parent, Taken):
-            parent, rows = parent.parent, parent.rows[rows]
+            rows, parent = parent.rows[rows], parent.parent
         super().__init__(parent, len(rows))
         self.rows: Rows = rows
 
