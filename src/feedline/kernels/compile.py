@@ -33,3 +33,8 @@ def routine(function: F) -> F:
     It cannot call itself.
     """
     return cast(F, register_jitable(error_model="numpy")(function))
+
+
+def inlined(function: F) -> F:
+    """A small `routine` of an inner loop, which works on integers and is merged into each caller."""
+    return cast(F, register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function))
