@@ -43,6 +43,8 @@ class Cluster:
         self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]
     ) -> Iterator[tuple[int, T]]:
         """Partitions run in waves that overlap, so a bad record stops the run early and no core idles."""
+        if not partitions:
+            return
         tag, failed = f"feedline-{uuid.uuid4().hex}", threading.Event()
 
         @inheritable_thread_target(self.spark)
@@ -75,7 +77,7 @@ class Cluster:
                 if not finished:
                     failed.set()
                     self.context.cancelJobsWithTag(tag)
-                if not finished or self.context.getConf().get("spark.speculation", "").lower() == "true":
+                if not finished or self.spark.conf.get("spark.speculation", "").lower() == "true":
                     self._settle(tag)
 
     def everywhere(self, call: Callable[[], None]) -> None:
