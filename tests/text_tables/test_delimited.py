@@ -56,6 +56,7 @@ def test_files_as_people_save_them(table, way):
     ("cells", "expected"),
     [
         (["00420", '"0420"', "420"], ["00420", "0420", "420"]),
+        (["192.168.100.200"], ["192.168.100.200"]),
         (["0x10", "1"], ["0x10", "1"]),
         (["NA", "1"], ["NA", "1"]),
         (["+49", "1"], ["+49", "1"]),
@@ -246,3 +247,18 @@ def test_real_series_with_empty_cells(shared):
         _, *rows = csv.reader(file)
     expected = [(row[0], *(float(cell) if cell else None for cell in row[1:])) for row in rows]
     assert list(zip(*fl.read(path).to_arrow().to_pydict().values())) == expected
+
+
+def test_a_declared_number_is_not_guessed_between_semicolons(table):
+    with pytest.raises(fl.RecordError, match="line 3.*decimal="):
+        table("x;n\n0.125;1\n1.234;1\n", columns={"x": "float32"})
+    assert table("x;n\n0.125;1\n2,5;1\n", columns={"x": "float32"})["x"] == [0.125, 2.5]
+
+
+@pytest.mark.parametrize(("name", "last"), [("t.csv", "2.5"), ("t.tsv", '"open')])
+def test_a_store_made_after_a_wrong_guess_is_reused(save, tmp_path, block_size, name, last):
+    block_size(100)
+    first = '"quoted"' if name == "t.tsv" else "1"
+    path = save("x\n" + f"{first}\n" * 200 + last, name)
+    made, again = (fl.write(fl.read(path), tmp_path / "store").to_arrow()["x"].to_pylist() for _ in range(2))
+    assert made == again == ([first] * 200 + [last] if name == "t.tsv" else [1] * 200 + [2.5])

@@ -5,7 +5,7 @@ A field is a span: where it starts and stops, without its quotes. The span (0, 0
 
 import numpy as np
 
-from feedline.kernels.compile import kernel, routine
+from feedline.kernels.compile import inlined, kernel
 from feedline.kernels.memory import copy, load8, store8, store32
 from feedline.kernels.vectors import (
     copy64,
@@ -19,7 +19,7 @@ WRONG_COUNT, STRAY_QUOTE, OPEN_QUOTE, JOINS_ROWS = 1, 2, 3, 4
 _TAB, _CR, _SPACE, _QUOTE, _A = b'\t\r "A'
 
 
-@routine
+@inlined
 def _find(at: int, a: int, b: int, c: int) -> int:
     while True:
         found = equal_to(at, a) | equal_to(at, b) | equal_to(at, c)

@@ -6,7 +6,7 @@ items of a list are numbered on from those of the list before.
 
 import numpy as np
 
-from feedline.kernels.compile import kernel, routine
+from feedline.kernels.compile import inlined, kernel
 from feedline.kernels.memory import load8, load32, load64, store8, store64
 from feedline.kernels.vectors import copy64, equal_to, less_than, multiply_add, shift_right, trailing_zeros
 
@@ -27,14 +27,14 @@ _UNESCAPED[list(b'"\\/bfnrt')] = list(b'"\\/\b\f\n\r\t')
 _HEX[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 
 
-@routine
+@inlined
 def _skip(at: int, limit: int, spaces: int) -> int:
     while load8(at) <= 32 and spaces >> load8(at) & 1 and at < limit:
         at += 1
     return at
 
 
-@routine
+@inlined
 def _code(at: int) -> int:
     """Four hexadecimal digits, or a negative number."""
     return (
@@ -45,7 +45,7 @@ def _code(at: int) -> int:
     )
 
 
-@routine
+@inlined
 def _string(at: int) -> tuple[int, int]:
     """Where a string's content stops, and its kind, which is 0 if it is malformed there."""
     kind = STRING
@@ -60,7 +60,7 @@ def _string(at: int) -> tuple[int, int]:
             at, kind = at + 2, STRING | ESCAPED
 
 
-@routine
+@inlined
 def _past_digits(at: int) -> int:
     count = 64
     while count == 64:
@@ -69,7 +69,7 @@ def _past_digits(at: int) -> int:
     return at
 
 
-@routine
+@inlined
 def _scalar(at: int) -> tuple[int, int]:
     """Where a number or a word stops, and its kind: 0 for null, and -1 if it is malformed."""
     first = at + (load8(at) == _MINUS)
@@ -95,7 +95,7 @@ def _scalar(at: int) -> tuple[int, int]:
     return (at, -1) if bad else (stop, NUMBER)
 
 
-@routine
+@inlined
 def _unescape(at: int, stop: int, to: int, escape: int) -> tuple[int, int]:
     """Copy checked text. Gives the end of the copy, and whether it is more than ASCII."""
     beyond_ascii = 0

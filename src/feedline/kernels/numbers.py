@@ -2,16 +2,23 @@
 
 import numpy as np
 
-from feedline.kernels.compile import kernel, routine
+from feedline.kernels.compile import inlined, kernel
 from feedline.kernels.memory import load8, load32, load64
-from feedline.kernels.vectors import leading_zeros, multiply_add, multiply_high, shift_right, trailing_zeros
+from feedline.kernels.vectors import (
+    equal_to,
+    leading_zeros,
+    less_than,
+    multiply_add,
+    multiply_high,
+    shift_right,
+    trailing_zeros,
+)
 
 # What a cell holds. NEGATIVE and INEXACT (no float64 equals it) come only with WHOLE.
 NULL, BLANK, WHOLE, NEGATIVE, INEXACT, FRACTION, TRUTH, OTHER = (1 << bit for bit in range(8))
 
 _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _E = b" +-.0e"
 _TRUE, _FALS = (int.from_bytes(word, "little") for word in (b"true", b"fals"))
-_EACH_BYTE = 0x0101010101010101
 _TENS = 10 ** np.arange(9, dtype=np.int64)
 _LOWEST, _HIGHEST = -342, 308
 
@@ -30,24 +37,20 @@ def _power_of_five(exponent: int) -> bytes:
 _FIVES = np.frombuffer(b"".join(map(_power_of_five, range(_LOWEST, _HIGHEST + 1))), "<i8").copy()
 
 
-@routine
-def _digits(at: int, stop: int, value: int) -> tuple[int, int]:
-    """Append a run of digits to `value`, eight at a time."""
-    count = 8
-    while count == 8:
-        word = load64(at) ^ (_ZERO * _EACH_BYTE)
-        others = (multiply_add(6, _EACH_BYTE, word) | word) & ~(15 * _EACH_BYTE)
-        count = min(trailing_zeros(others) >> 3, stop - at)
-        word = word << (32 - 4 * count) << (32 - 4 * count)
+@inlined
+def _digits(at: int, count: int, value: int) -> int:
+    """Append digits to `value`, eight at a time."""
+    while count > 0:
+        taken = min(count, 8)
+        word = (load64(at) & 0x0F0F0F0F0F0F0F0F) << (64 - 8 * taken)
         word = shift_right(multiply_add(word, 1 + (10 << 8), 0), 8) & 0x00FF00FF00FF00FF
         word = shift_right(multiply_add(word, 1 + (100 << 16), 0), 16) & 0x0000FFFF0000FFFF
-        word = shift_right(multiply_add(word, 1 + (10000 << 32), 0), 32)
-        value = multiply_add(value, _TENS[count & 15], word)
-        at += count
-    return at, value
+        value = multiply_add(value, _TENS[taken], shift_right(multiply_add(word, 1 + (10000 << 32), 0), 32))
+        at, count = at + 8, count - 8
+    return value
 
 
-@routine
+@inlined
 def _nearest_float(digits: int, exponent: int) -> int:
     """The bits of the float64 nearest `digits * 10**exponent`, or -1 if that is not a normal number."""
     if digits == 0:
@@ -71,53 +74,51 @@ def _nearest_float(digits: int, exponent: int) -> int:
     return (power << 52) + ((mantissa + 1) >> 1)  # The mantissa's leading 1 raises the power.
 
 
-@routine
+@inlined
 def _number(at: int, stop: int, as_float: bool) -> tuple[int, int]:
-    while at < stop and load8(at) == _SPACE:
+    # Random signs and lengths would defeat branch prediction, hence masks, and `&` for `and`.
+    while (load8(at) == _SPACE) & (at < stop):
         at += 1
-    while at < stop and load8(stop - 1) == _SPACE:
+    while (at < stop) & (load8(stop - 1) == _SPACE):
         stop -= 1
-    if at == stop:
-        return BLANK, 0
-    negative = load8(at) == _MINUS
-    first = at + negative
-    at, digits = _digits(first, stop, 0)
-    count = at - first
-    if count > 1 and load8(first) == _ZERO:
+    size, negative = stop - at, np.int64(load8(at) == _MINUS)
+    if (size == 0) | (size > 48):
+        return OTHER if size else BLANK, 0
+    others = less_than(at, _ZERO) | ~less_than(at, _ZERO + 10) | -1 << size
+    point = trailing_zeros(others & ~negative)
+    pointed = (point < size) & (load8(at + point) == _POINT)
+    decimals = trailing_zeros(others >> point + 1) * pointed
+    whole, end = point - negative, point + pointed + decimals
+    if whole + decimals == 0:
+        word = load32(at) | 0x20202020
+        true = (size == 4) & (word == _TRUE)
+        false = (size == 5) & (word == _FALS) & (load8(at + 4) | 32 == _E)
+        return TRUTH if true | false else OTHER, np.int64(true)
+
+    exponent, zeros = -decimals, equal_to(at, _ZERO)
+    wrong = (whole > 1) & (zeros >> negative & 1)
+    if end < size:
+        sign = load8(at + end + 1)
+        first = end + 1 + ((sign == _MINUS) | (sign == _PLUS))
+        count = size - first
+        wrong |= (
+            (load8(at + end) | 32 != _E)
+            | (count < 1)
+            | (count > 8)
+            | (trailing_zeros(others >> first) < count)
+        )
+        exponent += _digits(at + first, count, 0) * (1 - 2 * (sign == _MINUS))
+    digits = _digits(at + point + 1, decimals, _digits(at + negative, whole, 0))
+    leading = trailing_zeros(~(zeros | others))
+    if wrong | (end - leading - (pointed & (leading < point)) > 19) | ((point == size) & (digits < 0)):
         return OTHER, 0
-    kind, exponent = WHOLE, 0
-    if at < stop and load8(at) == _POINT:
-        point = at = at + 1
-        kind = FRACTION
-        while digits == 0 and at < stop and load8(at) == _ZERO:
-            at += 1
-        significant = at - (count if digits or count > 1 else 0)
-        at, digits = _digits(at, stop, digits)
-        if not count and at == point:
-            return OTHER, 0
-        exponent, count = point - at, at - significant
-    elif not count:
-        word = load32(first) | 0x20202020
-        true = stop - first == 4 and word == _TRUE
-        false = stop - first == 5 and word == _FALS and load8(first + 4) | 32 == _E
-        return TRUTH if (true or false) and not negative else OTHER, int(true)
-    if at + 1 < stop and load8(at) | 32 == _E:
-        sign = load8(at + 1)
-        first = at + 1 + ((sign == _MINUS) | (sign == _PLUS))
-        at, power = _digits(first, stop, 0)
-        if at == first or at - first > 8:
-            return OTHER, 0
-        kind, exponent = FRACTION, exponent + (-power if sign == _MINUS else power)
-    if at < stop or count > 19 or (kind == WHOLE and digits < 0):
-        return OTHER, 0
-    if kind == WHOLE:
-        kind |= negative * NEGATIVE | (leading_zeros(digits) + trailing_zeros(digits) < 11) * INEXACT
-        if negative and digits == 0:
-            kind = FRACTION
+    kind = FRACTION
+    if (point == size) & ((digits != 0) | (negative == 0)):
+        kind = WHOLE | negative * NEGATIVE | (leading_zeros(digits) + trailing_zeros(digits) < 11) * INEXACT
     if not as_float:
         return kind, multiply_add(digits, 1 - 2 * negative, 0)
     bits = _nearest_float(digits, exponent)
-    return OTHER if bits < 0 else kind, bits | int(negative) << 63
+    return OTHER if bits < 0 else kind, bits | negative << 63
 
 
 @kernel
@@ -131,7 +132,7 @@ def parse_numbers(
     seen: np.ndarray,
 ) -> None:
     """For each of `columns`: the value (int64, or the bits of a float64) and kind of every cell."""
-    tile = max(64, 4096 // spans.shape[1])  # Few enough rows to stay in the cache for all their columns.
+    tile = max(8, 2048 // spans.shape[1])  # Few enough rows to stay in the cache for all their columns.
     for top in range(0, len(spans), tile):
         for slot in range(len(columns)):
             column, floats, met = columns[slot], as_float[slot], 0

@@ -22,9 +22,15 @@ HEAD_BYTES = 64 << 10
 LF, CR = b"\n\r"
 NOT_UTF8 = "if the file is in another encoding, name it, as in encoding='cp1252' or encoding='utf-16'"
 _FREE_EXPANSION = 256 << 20
+_LARGEST_WINDOW = 2**31 - PADDING  # Places in a window are int32.
 
 Range = tuple[int, int | None]
 """Where some text starts and stops. None is the end of the file."""
+
+
+def window_bytes(columns: int) -> int:
+    """Each column of a block costs some time in Python, so wide tables get larger ones."""
+    return max(WINDOW_BYTES, min(columns << 15, partition.PARTITION_BYTES + HEAD_BYTES))
 
 
 @dataclass(slots=True)
@@ -85,7 +91,7 @@ class TextFile:
         with self._open(start) as (raw, stream):
             while len(rest) or not ended:
                 check_cancelled()
-                room = max(min(wanted, limits.line_bytes + 2), len(rest))
+                room = max(min(wanted, limits.line_bytes + 2, _LARGEST_WINDOW), len(rest))
                 if stop is not None:
                     room = min(room, stop - offset)
                 data, filled = allocate((room + PADDING,), np.uint8), len(rest)
@@ -106,7 +112,7 @@ class TextFile:
                 data[filled] = self.newline
                 window = Window(data, filled, ended, offset, line)
                 yield window
-                if not window.taken and (ended or filled > limits.line_bytes):
+                if not window.taken and (ended or filled > min(limits.line_bytes, _LARGEST_WINDOW - 1)):
                     reason = f"the record is longer than fl.limits.line_bytes = {limits.line_bytes:,}"
                     raise RecordError(reason, self.file.path, self.line_number(start, line))
                 rest, offset, line = (
@@ -114,7 +120,7 @@ class TextFile:
                     offset + window.taken,
                     line + window.lines_taken,
                 )
-                wanted = max(usual, 2 * len(rest))
+                wanted = usual if window.taken else max(usual, 2 * filled)
 
     @contextmanager
     def _open(self, start: int) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:

@@ -11,7 +11,7 @@ import pyarrow.types as is_
 from feedline.batch.arrays import Array, from_numpy
 from feedline.batch.types import check_columns, is_number, parse_type, plain_type, type_name
 from feedline.errors import UsageError
-from feedline.kernels.numbers import INEXACT
+from feedline.kernels.numbers import FRACTION, INEXACT, OTHER
 from feedline.readers.base64 import Base64
 from feedline.readers.cells.cells import Cells, Numbers, validity
 from feedline.readers.cells.faults import Fault
@@ -22,8 +22,8 @@ Declaration = pa.DataType | Base64
 
 
 def name_key(name: str) -> str:
-    """Names that differ only in spaces and letter case mean the same column."""
-    return " ".join(name.split()).casefold()
+    """Names that differ only in spaces, underscores and letter case mean the same column."""
+    return " ".join(name.replace("_", " ").split()).casefold()
 
 
 def declarations(columns: Mapping[str, Any] | None) -> dict[str, Declaration]:
@@ -34,8 +34,9 @@ def declarations(columns: Mapping[str, Any] | None) -> dict[str, Declaration]:
     for kind in list(declared.values()):
         if isinstance(kind, Base64) and kind.count_column and name_key(kind.count_column) not in known:
             declared[kind.count_column] = pa.int64()
+    counts = count_columns(declared)
     for name, kind in declared.items():
-        if is_count(name, declared) and (isinstance(kind, Base64) or not is_.is_integer(kind)):
+        if name_key(name) in counts and (isinstance(kind, Base64) or not is_.is_integer(kind)):
             raise UsageError(f"column {name!r} gives the lengths of tensors, so it must be an integer")
     return declared
 
@@ -104,6 +105,11 @@ class Declared:
     def convert(self, cells: Cells, column: int, numbers: Numbers, faults: list[Fault]) -> pa.Array:
         values, kinds, seen = numbers
         accepts = self.readings[0].accepts | INEXACT * self.is_float
+        if self.is_float and self.readings[0].convention == ("decimal", ".") and seen & FRACTION:
+            # Between semicolons, the point of 1.234 may separate thousands.
+            doubtful = (kinds == FRACTION) & (cells.data[cells.spans[:, column, 1] - 4] == ord("."))
+            if doubtful.any():
+                kinds, seen = np.where(doubtful, OTHER, kinds), seen | OTHER
         wrong = kinds & EMPTY != 0 if self.required and seen & EMPTY else np.zeros(len(values), np.bool_)
         if refused := seen & ~accepts:
             rows = np.flatnonzero(kinds & refused)
@@ -167,7 +173,10 @@ class Declared:
             return pa.nulls(len(text), self.type)
 
 
-def is_count(name: str, declared: Mapping[str, Declaration]) -> bool:
-    """Whether a column gives the lengths of tensors, and so cannot be empty."""
-    counted = (kind.count_column for kind in declared.values() if isinstance(kind, Base64))
-    return any(column and name_key(column) == name_key(name) for column in counted)
+def count_columns(declared: Mapping[str, Declaration]) -> set[str]:
+    """The keys of the columns that give the lengths of tensors, and so cannot be empty."""
+    return {
+        name_key(kind.count_column)
+        for kind in declared.values()
+        if isinstance(kind, Base64) and kind.count_column
+    }

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from feedline.errors import RecordError
 from feedline.readers.cells.cells import Cells, Numbers
 from feedline.readers.cells.readings import Reading
+from feedline.source.partition import Locate
 
 _CHOICES = {"decimal": "decimal='.' or decimal=','", "dates": "dates='day-first' or dates='month-first'"}
 
@@ -38,7 +40,7 @@ class Evidence:
         cells: Cells,
         column: int,
         numbers: Numbers,
-        locate: Callable[[int], tuple[str | None, int | None]],
+        locate: Locate,
     ) -> None:
         kept, unusual = [], {}
         for reading in self.readings:
@@ -46,22 +48,22 @@ class Evidence:
                 if reading.pattern is None:
                     continue
                 if refused not in unusual:
-                    unusual[refused] = np.flatnonzero(numbers.kinds & refused)
-                rows = unusual[refused]
+                    rows = np.flatnonzero(numbers.kinds & refused)
+                    few = [cells.raw(row, column) for row in rows[:: len(rows) // 2 + 1].tolist()]
+                    unusual[refused] = rows, [cell.decode(errors="replace").strip(" ") for cell in few]
+                rows, examples = unusual[refused]
                 # A few cells rule out most readings, before the whole column is tried.
-                if not all(reading.could_read(cells.raw(row, column)) for row in rows[:: len(rows) // 4 + 1]):
+                if not all(map(reading.could_read, examples)):
                     continue
                 if not reading.read(cells.column(column, rows))[1].all():
                     continue
                 if reading.convention and not self.example:
-                    self.example = cells.show(rows[0], column), lambda row=int(rows[0]): locate(row)  # type: ignore[misc]
+                    self.example = cells.show(rows[0], column), partial(locate, int(rows[0]))
             kept.append(reading)
         self.readings = kept
 
 
-def observe(
-    evidence: dict[int, Evidence], cells: Cells, locate: Callable[[int], tuple[str | None, int | None]]
-) -> None:
+def observe(evidence: dict[int, Evidence], cells: Cells, locate: Locate) -> None:
     columns = [column for column, each in evidence.items() if len(each.readings) > 1]
     for column, numbers in zip(columns, cells.numbers(columns, [True] * len(columns))):
         evidence[column].narrow(cells, column, numbers, locate)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -44,10 +44,9 @@ class Reading:
     def is_float(self) -> bool:
         return bool(pa.types.is_floating(self.type))
 
-    def could_read(self, cell: bytes) -> bool:
-        return bool(
-            self.pattern and re.fullmatch(self.pattern, cell.decode(errors="replace").strip(" "), re.ASCII)
-        )
+    @cached_property
+    def could_read(self) -> Callable[[str], object]:
+        return re.compile(self.pattern or "(?!)", re.ASCII).fullmatch
 
     def read(self, cells: Cells) -> tuple[Array, Array]:
         """Values, as int64 or its bits, for one column of cells that it does not accept; and which are right."""

@@ -76,7 +76,8 @@ class _Top:
         set_apart = record.line > records[index - 1].last_line + 1
         single = all(title and title[0] and not any(title[1:]) for title in above)
         padded = width > 2 and all(len(title) == width for title in above)
-        numbers = any(_is_number(field) for below in records[index + 1 :][:3] for field in self.fields(below))
+        below = (pair for row in records[index + 1 :][:3] for pair in zip(fields, self.fields(row)))
+        numbers = any(_is_number(value) and not _is_number(name) for name, value in below)
         return index if comments or set_apart or (single and (padded or numbers)) else 0
 
     def score(self, options: Options) -> tuple[bool, float]:

@@ -16,7 +16,7 @@ from feedline.readers.cells.faults import Fault, first_faults, quoted
 from feedline.readers.cells.readings import compute
 from feedline.readers.delimited.options import Options
 from feedline.readers.delimited.records import Dialect, Misshapen, Records, split
-from feedline.readers.textfile import TextRange, Window
+from feedline.readers.textfile import TextRange, Window, window_bytes
 from feedline.source.partition import Block, Partition, Reject, WrongGuess
 
 TOTALS = 0
@@ -40,7 +40,7 @@ class Shape(TextRange):
     sure_cut: bool
 
     def records(self, size: int | None = None) -> Iterator[Records]:
-        for window in self.text.windows(self.start, self.stop, size):
+        for window in self.text.windows(self.start, self.stop, size or window_bytes(self.dialect.width)):
             records = self.split(window)
             if len(records.cells) or records.misshapen:
                 yield records

@@ -12,7 +12,14 @@ from feedline.errors import ColumnError, DataError, UsageError
 from feedline.readers.base64 import Base64
 from feedline.readers.cells.convert import Rule, Tensors, describe
 from feedline.readers.cells.dates import date_readings
-from feedline.readers.cells.declared import Declared, as_declared, declarations, find_name, is_count
+from feedline.readers.cells.declared import (
+    Declared,
+    as_declared,
+    count_columns,
+    declarations,
+    find_name,
+    name_key,
+)
 from feedline.readers.cells.inference import Ambiguous, Evidence, choose
 from feedline.readers.cells.readings import BLANKS, BOOL, NOTHING, TEXT, Reading, number_readings
 from feedline.readers.delimited.header import read_header
@@ -36,6 +43,7 @@ class Delimited(Source):
     ) -> None:
         self.files, self.options, self.usual, self.required = files, options, usual, required
         self.declared = declarations(options.columns)
+        self.counts = count_columns(self.declared)
         for name, kind in self.declared.items():
             if not isinstance(kind, Base64) and pa.types.is_nested(plain_type(kind)):
                 raise UsageError(
@@ -167,7 +175,7 @@ class Delimited(Source):
         if isinstance(kind, Base64):
             count = find_name(kind.count_column, self._names) if kind.count_column else None
             return Tensors(kind, count)
-        return Declared.of(kind, self._readings, self.required or is_count(name, self.declared))
+        return Declared.of(kind, self._readings, self.required or name_key(name) in self.counts)
 
 
 def read_layout(

@@ -12,7 +12,7 @@ from feedline.kernels import json_tape as tape_
 from feedline.kernels.vectors import PADDING
 from feedline.readers.cells.cells import Cells
 from feedline.readers.cells.faults import quoted
-from feedline.readers.textfile import LF, NOT_UTF8, TextRange, Window
+from feedline.readers.textfile import CR, LF, NOT_UTF8, TextRange, Window
 from feedline.settings import limits
 
 KIND_NAMES = {
@@ -143,6 +143,8 @@ class Records:
                 "; for one array of objects, give format='json'" if self.by_line and line[:1] == b"[" else ""
             )
             return f"expected a JSON object, found {found}{hint}"
+        if kind == tape_.SYNTAX and self.by_line and line[:1] == b"{" and self.window.data[place - 1] == CR:
+            return "lines end in a bare carriage return; give format='json'"
         return {
             tape_.SYNTAX: f"invalid JSON after {place - start} bytes of the record: found {found}",
             tape_.REPEATED_KEY: f"a key comes twice in one object, the second time before {found}",

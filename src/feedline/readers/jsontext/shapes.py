@@ -10,7 +10,7 @@ from feedline.batch.types import is_ragged, plain_type
 from feedline.errors import RecordError
 from feedline.kernels.json_tape import BOOLEAN, LIST, NUMBER, OBJECT, STRING
 from feedline.readers.cells import convert
-from feedline.readers.cells.declared import Declared, name_key
+from feedline.readers.cells.declared import Declared
 from feedline.readers.cells.inference import Evidence, observe
 from feedline.readers.cells.readings import BOOL, FLOAT, INT, NOTHING, TEXT, UINT, Reading
 from feedline.readers.jsontext.records import ANY_KIND, KIND_NAMES, Grid, Records
@@ -51,7 +51,7 @@ class Shape:
         _observe(
             records,
             grid,
-            [None if name_key(node.name) in ignored else each for node, each in zip(grid.nodes, shapes)],
+            [None if node.name in ignored else each for node, each in zip(grid.nodes, shapes)],
         )
 
     def add(self, later: "Shape") -> None:

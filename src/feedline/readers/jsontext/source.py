@@ -14,7 +14,7 @@ from feedline.readers import textfile
 from feedline.readers.base64 import Base64
 from feedline.readers.cells.convert import Tensors
 from feedline.readers.cells.dates import ORDERS, date_readings
-from feedline.readers.cells.declared import as_declared, declarations, find_name, is_count, name_key
+from feedline.readers.cells.declared import as_declared, count_columns, declarations, find_name, name_key
 from feedline.readers.cells.faults import first_faults, quoted
 from feedline.readers.cells.readings import FLOAT, INT
 from feedline.readers.jsontext.columns import Builder
@@ -59,7 +59,7 @@ class Part(Span, Partition):
     guessed: bool
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
-        for records in self.records():
+        for records in self.records(textfile.window_bytes(len(self.rules))):
             while True:
                 builder = Builder(records, self.guessed)
                 arrays = builder.columns(records.root.nodes[0].fields, len(records.starts), self.rules, None)
@@ -120,6 +120,7 @@ class JsonRecords(Source):
             [INT, FLOAT, *date_readings(dates)],
             [*recipe, dates, repr(self.declared)],
         )
+        self.counts = count_columns(self.declared)
         # The schema must not depend on the order in which the files were given.
         self._by_path = sorted(spans, key=lambda span: span.text.file.path)
 
@@ -140,10 +141,10 @@ class JsonRecords(Source):
         return self._plan(shape, False)
 
     def _observe(self, runs: Iterable[Records]) -> Shape:
-        shape, declared = Shape(), set(map(name_key, self.declared))
+        shape = Shape()
         for records in runs:
             if grid := records.root.nodes[0].fields:
-                shape.observe_fields(records, grid, declared)
+                shape.observe_fields(records, grid, self.declared)
         return shape
 
     def _plan(self, shape: Shape, guessed: bool) -> Plan:
@@ -177,4 +178,4 @@ class JsonRecords(Source):
         if isinstance(kind, Base64):
             count = find_name(kind.count_column, names) if kind.count_column else None
             return Rule(kind.type, STRING, True, Tensors(kind, count))
-        return Rule.of(kind, self.readings, is_count(name, self.declared))
+        return Rule.of(kind, self.readings, name_key(name) in self.counts)
