@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -72,12 +73,15 @@ def write_for_peers(folder, count, width):
 
 def peer_seconds(name, url, options, cache, workers, count):
     """A cold epoch. Each peer may download all of its shards at once."""
-    import litdata
+    import boto3
+    import litdata.streaming.downloader
     from torch.utils.data import DataLoader
 
     os.environ.update({f"AWS_{key.upper()}": value for key, value in options.items()})
     os.environ.update(dict.fromkeys(("S3_ENDPOINT_URL", "AWS_ENDPOINT_URL"), options["endpoint"]))
-    os.environ.update(AWS_ALLOW_HTTP="true", AWS_DEFAULT_REGION=options["region"])
+    os.environ.update(AWS_DEFAULT_REGION=options["region"])
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # It has no setting for this.
+    boto3.client("s3")  # Its first use loads much, which is not timed.
     mosaic, start = import_mosaic(), time.perf_counter()
     if name == "Mosaic":
         dataset = mosaic.StreamingDataset(
@@ -133,19 +137,23 @@ def epochs(folder, count, width):
             for name, url in urls.items():
                 server.upload(folder / name, url)
             url = urls.pop("feedline")
+            others = {server.port: {}, slow: {}}
+            # Workers come first, because LitData is slower in those that are forked after it has downloaded.
+            for workers, port, name in product((2, 0), others, urls):
+                own = folder / f"cache-{name}-{port}-{workers}"
+                run = peers.submit(
+                    peer_seconds, name, urls[name], options_for(port), str(own), workers, count
+                )
+                others[port][name] = max(others[port].get(name, 0), megabytes / run.result())
+                remove(own)
             for label, port in (("", server.port), (", 30 ms a request", slow)):
-                options, others = options_for(port), {}
-                for name, workers in ((name, workers) for workers in (2, 0) for name in urls):
-                    remove(own := folder / f"cache-{name}-{port}-{workers}")
-                    took = peers.submit(
-                        peer_seconds, name, urls[name], options, str(own), workers, count
-                    ).result()
-                    others[name] = max(others.get(name, 0), megabytes / took)
-                    remove(own)
+                options = options_for(port)
                 plain = seconds(lambda o=options: download(server, url, o, cache), 3, lambda: remove(cache))
                 ours = seconds(lambda o=options: epoch(url, o, cache), 3, lambda: remove(cache))
                 limit = ("plain parallel download", megabytes / plain)
-                yield Row(f"Cold shuffled epoch, {shape}{label}", "MB/s", megabytes / ours, others, 2, limit)
+                yield Row(
+                    f"Cold shuffled epoch, {shape}{label}", "MB/s", megabytes / ours, others[port], 2, limit
+                )
             near, far = (
                 fl.Loader(each, BATCH, shuffle=True) for each in (local, fl.open(url, options, cache))
             )
@@ -187,7 +195,7 @@ def windowed_order(folder):
 
 @case
 def default_order(folder):
-    """Where a global shuffle stops fitting the cache, at a hundredth of the default limit."""
+    """Where a global shuffle stops fitting the cache, at a hundredth of the default limit and with small blocks."""
     from remote_support import Proxy, S3Server
 
     with S3Server() as server, Proxy(server.port) as proxy:
@@ -202,7 +210,7 @@ def default_order(folder):
                 found[window] = proxy.downloaded() / size
             limit = ("windowed order", found["10MB"])
             yield Row(
-                f"Global shuffle of {share:.0%} of the cache's limit",
+                f"Global shuffle of {share:.0%} of the cache's limit, 8 rows a block",
                 "copies downloaded",
                 found[None],
                 limit=limit,

@@ -1,8 +1,10 @@
 """`fl.read` and `fl.export` on URLs."""
 
+import dataclasses
 import gzip
 import io
 import json
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +15,8 @@ from remote_support import every
 
 import feedline as fl
 from feedline.errors import DestinationError, StaleInputError
+from feedline.source.base import Planned
+from feedline.source.memory import as_source
 
 
 def parquet(table, **options):
@@ -71,6 +75,22 @@ def test_a_folder_is_replaced_only_when_asked_and_only_if_it_is_ours(s3, options
     s3.put(f"{url}/README.md", b"my own words")
     with pytest.raises(DestinationError, match="holds README.md"):
         export(rows(4), mode="overwrite")
+
+
+def test_tasks_elsewhere_export_to_a_bucket_without_a_shared_disk(s3):
+    class Elsewhere:
+        def run(self, job, partitions):
+            job = dataclasses.replace(pickle.loads(pickle.dumps(job)), folder="/not/on/this/machine")
+            return ((number, job(number, partition)) for number, partition in partitions.items())
+
+        def everywhere(self, call):
+            pickle.loads(pickle.dumps(call))()
+
+    url, plan = s3.new_url("out"), as_source(rows(500)).plan(exact=True)
+    source = Planned(dataclasses.replace(plan, engine=Elsewhere()))
+    fl.export(source, url, "parquet", shard_size="10kB", storage_options=s3.options)
+    assert len(s3.listing(url)) > 5
+    assert flat([fl.stream(fl.read(url, storage_options=s3.options))[:]]) == list(range(500))
 
 
 def test_an_export_cut_off_while_publishing_is_completed_by_the_rerun(s3, proxy):

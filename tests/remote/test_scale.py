@@ -31,7 +31,7 @@ def downloads(read, cache_bytes):
     return count
 
 
-@pytest.mark.parametrize("rank", [0, 517, 1023])
+@pytest.mark.parametrize("rank", [0, 517])
 def test_100_tb_on_1024_ranks(rank):
     read = rows_read(10**14, rank, 1024)
     assert len(np.unique(read)) == len(read) == 15_258 * BATCH

@@ -1,4 +1,5 @@
 import pickle
+import random
 import threading
 import time
 from itertools import pairwise
@@ -6,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pytest
+from random_tables import random_table
 from remote_rows import varied
 
 import feedline as fl
@@ -160,3 +162,14 @@ def test_empty_input_pickling_and_categories(tmp_path):
     kinds = pa.DictionaryArray.from_arrays(pa.array([1, 0, 1]), pa.array(["z", "a"]))
     dataset = pickle.loads(pickle.dumps(fl.stream(pa.table({"kind": kinds}), tmp_path)))
     assert dataset.to_arrow()["kind"].chunk(0).equals(kinds)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_table_streams_and_survives_compression(tmp_path, seed):
+    table = random_table(random.Random(seed), 60, 4)
+    expected = fl.write(table, tmp_path / "plain").to_arrow().to_pylist()
+    parts = [Table(table[:25], 9), Table(table[25:], 40)]
+    dataset = fl.stream(source_of(parts))
+    parts[0].batch_rows, parts[1].batch_rows = 25, 3
+    packed = fl.write(table, tmp_path / "packed", compression="zstd")
+    assert repr(dataset.to_arrow().to_pylist()) == repr(packed.to_arrow().to_pylist()) == repr(expected)

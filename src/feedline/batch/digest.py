@@ -30,16 +30,16 @@ class RowDigest:
         kind, seen = array.type, self._items[slot]
         self._items[slot] += len(array)
         if array.null_count and not is_.is_null(kind):
-            self._states[slot].update(np.flatnonzero(_bits(array, 0) == 0) + seen)
+            self._states[slot].update((np.flatnonzero(_bits(array, 0) == 0) + seen).data)
             array = array.drop_null()
         start, count = array.offset, len(array)
         if count and (is_.is_large_list(kind) or is_.is_large_string(kind) or is_.is_large_binary(kind)):
             offsets = np.frombuffer(array.buffers()[1], np.int64, count + 1, 8 * start)
-            self._states[slot + 1].update(np.diff(offsets))
+            self._states[slot + 1].update(np.diff(offsets).data)
             if not is_.is_large_list(kind):
                 self._states[slot + 2].update(memoryview(array.buffers()[2] or b"")[offsets[0] : offsets[-1]])
         elif count and is_.is_boolean(kind):
-            self._states[slot + 1].update(_bits(array, 1))
+            self._states[slot + 1].update(_bits(array, 1).data)
         elif count and not (is_.is_nested(kind) or is_.is_null(kind)):
             width = kind.byte_width
             self._states[slot + 1].update(array.buffers()[1].slice(start * width, count * width))

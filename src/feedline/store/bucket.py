@@ -17,6 +17,7 @@ from feedline.store.storage import Options, Storage
 
 _FIRST_CONTACT_SECONDS = 3.0
 """A server that has never answered is more likely misnamed than busy."""
+_FIRST_PAUSE = 0.05
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _PASSING_CODES = ("connection", "RequestTimeout", "ConditionalRequestConflict")
 _ABSENT, _CONFLICT, _PAST_THE_END, _NO_RANGES = "absent", "conflict", "past the end", "no ranges"
@@ -154,7 +155,7 @@ class Bucket(Storage):
         accept: tuple[str, ...] = (),
     ) -> Any:
         """The result, or the one of `accept` that happened instead. Passing faults are retried."""
-        began, pause, target = time.monotonic(), 0.05, keys or self._key(name)
+        began, pause, target = time.monotonic(), _FIRST_PAUSE, keys or self._key(name)
         while True:
             try:
                 if relay.is_needed:
@@ -174,7 +175,7 @@ class Bucket(Storage):
             patience = min(
                 self.address.retry_seconds, float("inf") if self._answered else _FIRST_CONTACT_SECONDS
             )
-            if (spent := time.monotonic() - began) + pause > patience:
+            if (spent := time.monotonic() - began) + pause > patience and pause > _FIRST_PAUSE:
                 raise UnreachableError(
                     f"{self.where(name)} has not answered for {spent:.1f} s: {failure.text}"
                 )

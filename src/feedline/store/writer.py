@@ -121,7 +121,7 @@ class ShardWriter:
         self._open, self._shard_filled, self._compressed = None, 0, []
         self.shards.append(Entry(stem, int(sidecar.rows.sum()), size, sum(sizes)))
         if not self.compression:
-            self.used_buffers.update((sidecar.buffers >= 0).any(axis=0).nonzero()[0].tolist())
+            self.used_buffers.update((sidecar.buffers.max(axis=0) >= 0).nonzero()[0].tolist())
         self.finished(self.shards[-1])
 
 
