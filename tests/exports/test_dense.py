@@ -120,6 +120,15 @@ def test_a_type_that_the_format_lacks(tmp_path, suffix, values):
     assert not os.listdir(tmp_path)
 
 
+def test_real_boxes_from_jsonl_once_their_size_is_given(shared, tmp_path):
+    source = fl.read(shared / "kdd/train_rows_without_features.jsonl")
+    with pytest.raises(UnsupportedTypeError, match="'boxes'.*give inner lists a size"):
+        fl.export(source, tmp_path / "a.h5")
+    fl.export(source.cast({"boxes": "float32[*,4]"}), tmp_path / "a.h5")
+    assert load(tmp_path / "a.h5")["boxes"].shape == (700, 43, 4)
+    assert fl.read(tmp_path / "a.h5").to_arrow().to_pydict() == source.to_arrow().to_pydict()
+
+
 def test_npz_holds_times_and_compresses(tmp_path):
     columns = {
         "day": [datetime.date(1, 1, 1)],

@@ -133,6 +133,16 @@ def test_an_input_that_changes_is_not_published(tmp_path):
     assert os.listdir(tmp_path) == ["in.parquet"]
 
 
+def test_a_damaged_store_is_not_exported(tmp_path):
+    fl.write({"n": np.arange(100_000)}, tmp_path / "s")
+    with open(next((tmp_path / "s/data").iterdir()), "r+b") as shard:
+        shard.seek(400_000)
+        shard.write(b"?")
+    with pytest.raises(fl.CorruptStoreError):
+        export(fl.open(tmp_path / "s"), tmp_path / "a.parquet")
+    assert os.listdir(tmp_path) == ["s"]
+
+
 class EveryTaskTwice:
     """Like a cluster with speculative attempts: jobs and results travel pickled, and one attempt wins."""
 
@@ -160,7 +170,8 @@ def test_a_column_of_five_gibibytes(tmp_path, name):
     def value(row):
         return row.to_bytes(4, "little") * (1 << 20)
 
-    export(({"n": value(row)} for row in range(1280)), tmp_path / name)
+    source = fl.write({"row": np.arange(1280)}, tmp_path / "s", shard_size=32).as_source()
+    export(source.map(lambda row: {"n": value(int(row["row"]))}, rows=True), tmp_path / name)
     blocks = (block for part in fl.read(tmp_path / name).plan(True).partitions for block in part.read(None))
     found = (each for block in blocks for each in block.data["n"].to_pylist())
     assert all(each == value(row) for each, row in zip(found, range(1280), strict=True))

@@ -109,6 +109,24 @@ def test_jsonl_is_read_back_equal(tmp_path, name):
     assert fl.read(path).to_arrow().to_pylist() == rows
 
 
+def test_pandas_and_hugging_face_read_jsonl(tmp_path):
+    columns = {"id": [1, 2], "text": ["é\n", ""], "real": [0.1, 2.0], "items": [[1, 2], []]}
+    path = fl.export(columns, tmp_path / "a.jsonl").path
+    assert pd.read_json(path, lines=True, precise_float=True).to_dict("list") == columns
+    assert datasets.Dataset.from_json(path, cache_dir=tmp_path / "cache").to_dict() == columns
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_null_tensors_and_maps(tmp_path, name):
+    pairs = pa.array([None, [[1, None]], [[3, 4]]], pa.list_(pa.list_(pa.int32(), 2), 1))
+    table = pa.table(
+        {"pair": pairs, "map": pa.array([[], None, [("a", 1)]], pa.map_(pa.string(), pa.int8()))}
+    )
+    back = fl.read(fl.export(table, tmp_path / name).path).to_arrow()
+    assert back["pair"].to_pylist() == pairs.to_pylist()
+    assert [each and len(each) for each in back["map"].to_pylist()] == [[], None, 1]
+
+
 def test_any_float_survives_jsonl(tmp_path):
     values = np.random.default_rng(0).integers(0, 2**64, 200_000, np.uint64).view(np.float64)
     values = np.concatenate([values[np.isfinite(values)], 10.0 ** np.arange(-30, 30), np.arange(-5.0, 5)])

@@ -40,9 +40,11 @@ class DenseTable:
             kind = plain_type(field.type)
             form = numeric(kind)
             if not (form or holds(kind)):
+                is_grid = type_name(kind).startswith("list<list<")
+                sizes = " (give inner lists a size, as in 'float64[*,4]')" if is_grid else ""
                 raise UnsupportedTypeError(
                     f"column {field.name!r} is {type_name(kind)}, which {format} cannot hold; "
-                    "change it with .cast or .map, or leave it out with .select"
+                    f"change it with .cast{sizes} or .map, or leave it out with .select"
                 )
             fields.append(pa.field(field.name, kind))
             if form and form.ragged:

@@ -17,7 +17,7 @@ from feedline.exporters import thrift
 from feedline.exporters.job import regroup
 from feedline.source.run import in_order
 
-_MAGIC, _GROUP_BYTES = b"PAR1", 8 << 20
+_MAGIC = b"PAR1"
 _CODECS = ("snappy", "zstd", "gzip", "lz4", "brotli", "none")
 # Field numbers of FileMetaData, RowGroup and ColumnChunk, and those that hold positions in the file.
 _ROWS, _GROUPS, _COLUMNS, _ORDINAL, _CHUNK_FACTS = 3, 4, 1, 7, 3
@@ -66,7 +66,8 @@ def _stored_type(kind: pa.DataType, inner: bool = False) -> pa.DataType:
 def write_parquet(path: str, batches: Iterable[pa.RecordBatch], schema: pa.Schema, compression: str) -> int:
     """`schema` is from `parquet_schema`. Returns the number of rows."""
     footer, groups, rows = _encode([], schema, compression)[1], [], 0
-    jobs = (partial(_encode, group, schema, compression) for group in regroup(batches, _GROUP_BYTES))
+    group_bytes = min(max(len(schema), 8), 48) << 20  # Each column of each group has a fixed cost.
+    jobs = (partial(_encode, group, schema, compression) for group in regroup(batches, group_bytes))
     with open(path, "wb") as file:
         file.write(_MAGIC)
         for pages, own in in_order(jobs):

@@ -1,13 +1,13 @@
 """Sending an export to the disk while it is still being made, so that little is left for the final sync."""
 
 import contextlib
-import ctypes
 import os
 import threading
 from collections.abc import Iterator
 
-_PAUSE, _STEP_BYTES, _START_WRITING = 0.005, 4 << 20, 2
-_start = getattr(ctypes.CDLL(None), "sync_file_range", None)
+from feedline.store.aligned import start_writeback
+
+_PAUSE, _STEP_BYTES = 0.005, 4 << 20
 
 
 @contextlib.contextmanager
@@ -17,9 +17,9 @@ def writing_back(folder: str) -> Iterator[None]:
 
     def send(entry: os.DirEntry[str]) -> None:
         done, size = sent.get(entry.name, 0), entry.stat().st_size // _STEP_BYTES * _STEP_BYTES
-        if _start and size > done and not entry.name.endswith(".spool"):
+        if size > done and not entry.name.endswith(".spool"):
             with open(entry, "rb", buffering=0) as file:
-                _start(file.fileno(), ctypes.c_int64(done), ctypes.c_int64(size - done), _START_WRITING)
+                start_writeback(file.fileno(), done, size - done)
             sent[entry.name] = size
 
     def watch() -> None:
