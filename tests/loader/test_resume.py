@@ -28,6 +28,8 @@ def test_each_for_is_a_new_epoch(epochs):
     assert [ids(loader, 2), ids(loader)] == [epochs[0][:2], epochs[1]]
     loader.set_epoch(0)
     assert ids(loader) == epochs[0]
+    loader.set_epoch(2, step=3)
+    assert ids(loader) == epochs[2][3:]
 
 
 def test_a_peek_changes_nothing(epochs):

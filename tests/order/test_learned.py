@@ -56,7 +56,8 @@ def test_equals_the_papers_rules(kind):
     assert np.array_equal(orders, fl.order.shares(92, 3, seed=4))
     for _ in range(3):
         expected, means = by_the_papers(kind, orders, vectors, means), vectors[orders].mean(axis=1)
-        assert np.array_equal(orders := run_epoch(loader, vectors), expected)
+        orders = run_epoch(loader, vectors)
+        assert np.array_equal(orders, expected)
 
 
 @pytest.mark.parametrize(

@@ -120,13 +120,22 @@ class Loader:
         schedule = self.order.schedule(self._job(), *self._start)
         return Stats(dropped=schedule.dropped, padded=schedule.padded)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Make the next `for` this epoch. A state just loaded from within that epoch keeps its position."""
-        epoch = whole(epoch, "epoch", 0)
+    def set_epoch(self, epoch: int, step: int | None = None) -> None:
+        """Make the next `for` this epoch, less its first `step` steps.
+
+        Without `step`, a position within that epoch that was just loaded or set is kept.
+        """
+        cursor = Cursor(whole(epoch, "epoch", 0))
         if workers.worker_info():
             self._passes = None  # The caller counts the epochs itself.
-        upcoming = self._upcoming()
-        self._start_at(upcoming if upcoming.epoch == epoch else Cursor(epoch))
+        if step is not None:
+            schedule = self.order.schedule(self._job(), *cursor)
+            if whole(step, "step", 0, schedule.steps) and self.order.learns:
+                raise UsageError("a learned order cannot skip steps; resume it with load_state_dict")
+            cursor = Cursor(cursor.epoch, schedule.position(step))
+        elif (upcoming := self._upcoming()).epoch == cursor.epoch:
+            cursor = upcoming
+        self._start_at(cursor)
 
     def state_dict(self) -> dict[str, Any]:
         """Where the run stands, counting the batches delivered and not those fetched ahead."""

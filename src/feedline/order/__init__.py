@@ -5,6 +5,7 @@ from feedline.order.by_length import ByLength
 from feedline.order.learned import CDGraB, GraB, PairBalance
 from feedline.order.partitioned import Partitioned, shares
 from feedline.order.shuffled import Sequential, Shuffled
+from feedline.order.steps import RowSequence
 from feedline.order.weighted import Balanced, Weighted
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Order",
     "PairBalance",
     "Partitioned",
+    "RowSequence",
     "Sequential",
     "Shuffled",
     "Weighted",
