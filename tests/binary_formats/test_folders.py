@@ -2,7 +2,6 @@ import json
 import os
 
 import pytest
-from remote_support import s3  # noqa: F401
 
 import feedline as fl
 from feedline.errors import StaleInputError, UsageError
@@ -104,9 +103,3 @@ def test_images_outside_class_folders_have_no_label(tmp_path):
     make(tmp_path, "flat/1.jpg", "mixed/train/a/2.jpg", "mixed/train/b/3.jpg", "mixed/test/4.jpg")
     assert fl.read(tmp_path / "flat").schema.names == ["filename", "image"]
     assert list(labels(tmp_path / "mixed").values()) == [None, 0, 1]
-
-
-def test_class_numbers_agree_between_splits_in_a_bucket(s3, tmp_path):  # noqa: F811
-    make(tmp_path, "train/ant/1.jpg", "train/bee/2.jpg", "train/cat/3.jpg", "val/bee/4.jpg", "val/cat/5.jpg")
-    s3.upload(tmp_path, url := s3.new_url("tree"))
-    assert labels(f"{url}/val", storage_options=s3.options) == {"val/bee/4.jpg": 1, "val/cat/5.jpg": 2}

@@ -142,6 +142,12 @@ def test_a_file_of_another_kind_is_named(tmp_path, name, content):
         fl.read(tmp_path / name).to_arrow()
 
 
+def test_text_that_is_not_utf8_is_refused(tmp_path):
+    pq.write_table(pa.table({"text": pa.array([b"\xe9"]).view(pa.string())}), tmp_path / "a.parquet")
+    with pytest.raises(DataError, match="a.parquet.*UTF8"):
+        fl.read(tmp_path / "a.parquet").to_arrow()
+
+
 def test_page_checksums_are_verified(tmp_path):
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table({"x": np.arange(1000)}), path, compression="none", write_page_checksum=True)
