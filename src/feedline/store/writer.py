@@ -86,7 +86,7 @@ class ShardWriter:
             return
         if self._open is None:
             path = temporary_name(self.folder)
-            file = AlignedFile(path)
+            file = AlignedFile(path, self.durable)
             options = pa.ipc.IpcWriteOptions(
                 allow_64bit=True, compression=self.compression, use_threads=False
             )

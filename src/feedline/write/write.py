@@ -231,7 +231,8 @@ class _Job:
 
 
 def _default_size(total: int) -> int:
-    return min(max(total // 64, 8 << 20), SHARD_BYTES)
+    """Enough tasks to share among many cores, but few enough that syncing each shard costs little."""
+    return min(max(total // 64, min(total // 12, 32 << 20), 8 << 20), SHARD_BYTES)
 
 
 def _fingerprint(_: int, partition: Partition) -> str | None:
