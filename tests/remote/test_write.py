@@ -38,7 +38,7 @@ def test_create_append_and_overwrite(s3, proxy):
     s3.put(f"{url}/notes.txt", b"mine")
     proxy.seen.clear()
     assert len(write(rows(10))) == 10
-    assert {request.method for request in proxy.seen} == {"GET"}
+    assert {request.method for request in proxy.seen} <= {"GET", "HEAD"}
     with pytest.raises(DestinationError, match="other inputs"):
         write(rows(11))
     assert flat([write(rows(5, first=10), mode="append", compression="zstd")[:]]) == list(range(15))

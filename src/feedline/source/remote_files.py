@@ -62,11 +62,12 @@ class RemoteFile(InputFile):
 
 
 class _Reader(io.RawIOBase):
-    """Asks for more and more while the reads are consecutive."""
+    """Asks for more and more while the reads are consecutive, and keeps the latest ranges for those that return."""
 
     def __init__(self, file: RemoteFile) -> None:
         self._file, self._at = file, 0
-        self._held, self._start, self._ahead = memoryview(b""), 0, _LEAST_BYTES
+        self._held: list[tuple[int, memoryview]] = []  # Newest first.
+        self._ahead = _LEAST_BYTES
 
     def readable(self) -> bool:
         return True
@@ -82,18 +83,24 @@ class _Reader(io.RawIOBase):
         return bytes(self.read_buffer(size))
 
     def read_buffer(self, size: int | None = -1) -> memoryview:
-        at, end = self._at, self._start + len(self._held)
+        at = self._at
         stop = self._file.size if size is None or size < 0 else min(at + size, self._file.size)
         if stop <= at:
             return memoryview(b"")
-        if at < self._start or stop > end:
-            follows = len(self._held) > 0 and self._start <= at <= end + _LEAST_BYTES
-            self._ahead = (
-                min(4 * self._ahead, _MOST_AHEAD) if follows and stop - at < _RANGE_BYTES else _LEAST_BYTES
-            )
-            self._held, self._start = memoryview(self._file.read(at, max(stop, at + self._ahead))), at
+        held = (each for each in self._held if each[0] <= at and stop <= each[0] + len(each[1]))
+        start, data = next(held, None) or self._fetch(at, stop)
         self._at = stop
-        return self._held[at - self._start : stop - self._start]
+        return data[at - start : stop - start]
+
+    def _fetch(self, at: int, stop: int) -> tuple[int, memoryview]:
+        follows = any(start <= at <= start + len(data) + _LEAST_BYTES for start, data in self._held[:1])
+        self._ahead = (
+            min(4 * self._ahead, _MOST_AHEAD) if follows and stop - at < _RANGE_BYTES else _LEAST_BYTES
+        )
+        self._held.insert(0, (at, memoryview(self._file.read(at, max(stop, at + self._ahead)))))
+        while sum(len(data) for _, data in self._held[1:]) > _MOST_AHEAD:
+            self._held.pop()
+        return self._held[0]
 
 
 def find_remote(url: str, options: Options | None) -> list[InputFile]:

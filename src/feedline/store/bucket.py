@@ -61,12 +61,14 @@ class Bucket(Storage):
 
     def get(self, name: str, start: int = 0, stop: int | None = None) -> tuple[Any, Stat | None] | None:
         """Like `read`, with the version that the bytes came from."""
-        found = _NO_RANGES
+        found: Any = _NO_RANGES
         if not (self._whole and (start or stop)):
             found = self._request("get", name, start, stop, accept=(_ABSENT, _PAST_THE_END, _NO_RANGES))
         if found == _NO_RANGES and (found := self._get_whole(name)) != _ABSENT:
-            return memoryview(found[0])[start:stop], found[1]  # type: ignore[arg-type, return-value]
-        return None if found == _ABSENT else (b"", None) if found == _PAST_THE_END else found  # type: ignore[return-value]
+            found = memoryview(found[0])[start:stop], found[1]
+        if found == _ABSENT:
+            return None
+        return (b"", None) if found == _PAST_THE_END else found
 
     def _get_whole(self, name: str) -> Any:
         """For a web server that does not serve ranges."""
@@ -92,10 +94,12 @@ class Bucket(Storage):
     def stat(self, name: str) -> Stat | None:
         if not self._key(name):
             return None
-        if self.is_web and (
-            (first := self.get(name, 0, 1)) is None or first[1]
-        ):  # A signed URL refuses HEAD.
-            return first and first[1]
+        if (
+            self.is_web
+        ):  # A signed URL refuses HEAD, so that is only for an empty file, which has no first byte.
+            first = self.get(name, 0, 1)
+            if first is None or first[1]:
+                return first and first[1]
         stat = self._request("head", name, accept=(_ABSENT,))
         return None if stat == _ABSENT else stat
 
