@@ -18,7 +18,7 @@ def count(batch):
     return len(batch["x"])
 
 
-def side_by_side(workload, series, folder, inputs, outputs, stride, batch_sizes, per_item=False):
+def side_by_side(workload, series, folder, inputs, outputs, stride, batch_sizes, per_item=False, note=""):
     """Shuffled, standardised float32 `x` and `y`. The peers hold the series in memory, scaled beforehand."""
     import torch
 
@@ -57,7 +57,7 @@ def side_by_side(workload, series, folder, inputs, outputs, stride, batch_sizes,
 
         loader, name = fl.Loader(view, size, shuffle=True), f"{workload}, batch {size:,}"
         ours = whole_epochs(loader.__iter__)
-        yield Row(name, "windows/s", ours, {"NumPy sliding_window_view": whole_epochs(by_hand)}, 2)
+        yield Row(name, "windows/s", ours, {"NumPy sliding_window_view": whole_epochs(by_hand)}, 2, note=note)
         if per_item and size == batch_sizes[0]:
             order = RANDOM.permutation(len(starts)).tolist()
             loaders = [
@@ -87,7 +87,16 @@ def many_series(folder):
 @case
 def channels(folder):
     series = walks([70_000] * 4, 7)
-    return side_by_side("Windows of 336 + 96 steps of 7 channels", series, folder, 336, 96, 1, [32])
+    return side_by_side(
+        "Windows of 336 + 96 steps of 7 channels",
+        series,
+        folder,
+        336,
+        96,
+        1,
+        [32],
+        note="both copy 12 kB a window, at the speed of memory",
+    )
 
 
 @case
@@ -123,7 +132,14 @@ def long_table(folder):
 
     ours = seconds(lambda: fl.series.from_long(table, "id", "day", "value"))
     peers = {"Polars": seconds(with_polars), "pandas": seconds(with_pandas, 1)}
-    return Row("5M observations to 5,000 series, checked for gaps and repeats", "s", ours, peers, 2)
+    return Row(
+        "5M observations to 5,000 series, checked for gaps and repeats",
+        "s",
+        ours,
+        peers,
+        2,
+        note="ids are hashed, and rows sorted, on one thread",
+    )
 
 
 @case

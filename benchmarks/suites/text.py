@@ -56,8 +56,9 @@ def tokenising(folder, label, size):
     limit = megabytes / min(seconds(lambda step=step: bare(step), 2) for step in (1000, 20_000))
     peer = megabytes / min(seconds(lambda n=n: with_datasets(n), 1, lambda: remove(out)) for n in (None, 2))
     workload = f"Text to a store of {label} tokens, {size:,} characters a document"
+    note = "making strings, reading the results and writing them share the cores with the tokenizer"
     name = f"tokenizers {tokenizers.__version__}, results unread"
-    return Row(workload, "MB/s", ours, {"Hugging Face map": peer}, 2, (name, limit))
+    return Row(workload, "MB/s", ours, {"Hugging Face map": peer}, 2, (name, limit), note)
 
 
 @case

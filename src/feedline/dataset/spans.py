@@ -65,7 +65,7 @@ class Spans:
         self._step = max(1, _FETCH_BYTES // dataset.row_bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Spans, (self.dataset, self.names)
+        return Spans, (self.dataset, self.names), None if self.in_place else {"lengths": self.lengths}
 
     @cached_property
     def lengths(self) -> Rows:
@@ -238,7 +238,7 @@ def _in_place(dataset: Dataset, names: list[str]) -> _Reader | None:
 
 
 def _in_store(store: Stored, names: list[str]) -> _Reader | None:
-    if store.is_remote or store._table.count > MOST_MAPPED:
+    if store._table.count > MOST_MAPPED:
         return None
     columns = []
     for name in names:
