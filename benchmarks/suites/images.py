@@ -149,7 +149,7 @@ def decoding(folder, width, height, crop, format="JPEG", size=224, quality=75, n
 
 @case
 def photos(folder):
-    note = "Huffman decoding, which no smaller scale saves, takes most of the time in both"
+    note = "Huffman decoding of the whole file takes most of the time, whatever the scale or crop"
     for width, height, quality in ((640, 480, 75), (1600, 1200, 75), (500, 375, 90)):
         for crop in ("center", "random_resized"):
             yield decoding(folder, width, height, crop, quality=quality, note=note)

@@ -135,20 +135,11 @@ def vocabulary(folder):
 
     known = fl.vocabulary(dataset, "item")
     loader = fl.Loader(dataset.map(known.encode), batch_size=1024, shuffle=True)
-    values = known.values[2:]
-    index, enum = pd.Index(values), pl.Enum(values)
-
-    def batches(encode):
-        return lambda: (encode(random.integers(len(table), size=1024)) for _ in range(1000))
-
-    peers = {
-        "Polars": batches(lambda rows: frame["item"].gather(rows).cast(enum).to_physical().to_numpy()),
-        "pandas": batches(lambda rows: index.get_indexer(series.take(rows))),
-    }
+    index, rows = pd.Index(known.values[2:]), random.integers(len(table), size=(1000, 1024))
     yield Row(
         "Shuffled batches of 1,024 strings to ids",
         "rows/s",
         rate(lambda: loader, lambda batch: len(batch["item"])),
-        {name: rate(make) for name, make in peers.items()},
+        {"pandas": rate(lambda: (index.get_indexer(series.take(each)) for each in rows))},
         target=2,
     )

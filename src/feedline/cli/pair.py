@@ -1,6 +1,7 @@
 """Put counterparts from two tables or folders on one row, matched by name less suffix."""
 
 import argparse
+from typing import Literal
 
 import feedline as fl
 from feedline.cli._destination import add_destination, save
@@ -51,8 +52,10 @@ def run(args: argparse.Namespace) -> None:
             for side, own in zip(sides, on)
         ]
     suffixes = args.suffixes and [[each.strip() for each in side.split(",")] for side in args.suffixes]
-    on_error = "skip" if args.skip_bad else "raise"
-    pairs = fl.pair(*sides, args.names, on, suffixes, args.key, args.duplicates, args.unmatched, on_error)
+    on_error: Literal["raise", "skip"] = "skip" if args.skip_bad else "raise"
+    pairs = fl.pair(
+        sides[0], sides[1], args.names, on, suffixes, args.key, args.duplicates, args.unmatched, on_error
+    )
     found = pairs.report.paired or args.unmatched == "keep"
     if found:
         texts = {f"{name}_content": "string" for name in args.names if args.text}

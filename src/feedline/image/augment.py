@@ -55,7 +55,8 @@ class RandomCrop(_Augment):
         super().__init__(column, boxes)
         if not isinstance(padding, Integral) or padding < 0:
             raise UsageError(f"padding must be a whole number of pixels, 0 or more, not {padding!r}")
-        self.size, self.padding = height_and_width(size), int(padding)
+        self.size: tuple[int, int] = height_and_width(size)
+        self.padding: int = int(padding)
 
     def _sides(self, height: int, width: int) -> tuple[int, int]:
         if self.size[0] > height + 2 * self.padding or self.size[1] > width + 2 * self.padding:

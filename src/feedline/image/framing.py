@@ -29,7 +29,7 @@ class Framing:
     def frame(self, sizes: Rows, seeds: Rows) -> tuple[Array, Rows]:
         """For upright pictures of these sizes: the window to take, and the box that it fills in the output."""
         out = np.array([self.width, self.height])
-        taken, filled, place = sizes * 1.0, out + 0 * sizes, 0.5
+        taken, filled, place = sizes * 1.0, out + 0 * sizes, np.array(0.5)
         if self.crop == "center":
             shrink = (sizes / out).min(axis=1, keepdims=True)
             if self.resize:
@@ -74,4 +74,4 @@ def resize_jobs(
     for word, values in zip((job.WIDTH, job.COLUMNS, job.COLUMN_STEP), pairs):
         jobs[:, word : word + 2] = values
     jobs[:, job.TARGET] = first[:, 0] + first[:, 1] * line_bytes
-    return jobs, np.hstack(pairs[3:])
+    return jobs, np.hstack([pairs[3], pairs[4]])

@@ -84,7 +84,7 @@ class Pictures:
         arena = allocate((room + OVERREAD,), np.uint8)
         jobs[:, PIXELS] = arena.ctypes.data + starts
         space = workspace(int(sizes.max()), max(self.out.shape[2:]))
-        data, places = memoryview(self.data), memoryview(arena)
+        data, places = self.data.data, arena.data
         each = np.column_stack([rows, self.offsets[rows], self.offsets[rows + 1], starts, sizes]).tolist()
         for first, last in pairwise(edges):
             for row, start, stop, at, width, height in each[first:last]:

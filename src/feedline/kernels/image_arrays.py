@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from feedline.kernels.compile import helper, kernel
 from feedline.kernels.memory import copy, zero
 
-Bytes, Words = NDArray[np.uint8], NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Words = NDArray[np.int64]
 _RUN = 32
 
 

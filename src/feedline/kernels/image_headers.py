@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from feedline.kernels.compile import kernel, routine
 
-Bytes, Words = NDArray[np.uint8], NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+Words = NDArray[np.int64]
 
 WIDTH, HEIGHT, ORIENTATION, CHANNELS = range(4)
 HEADER_WORDS = 4

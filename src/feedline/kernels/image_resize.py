@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from feedline.kernels.compile import kernel, routine
 
-Floats, Words = NDArray[np.float32], NDArray[np.int64]
+Floats = NDArray[np.float32]
+Words = NDArray[np.int64]
 
 # A job is one picture: where its pixels are, and where they go. The steps are in bytes and may be negative,
 # which is how a picture is turned. COLUMNS and ROWS count the output along the input's own axes.
