@@ -102,7 +102,8 @@ def tiny(folder):
 
     peers = {"Hugging Face": taken(lambda: with_datasets("csv", source, out))}
     polars = "Polars, one file", taken(lambda: with_polars(pl.scan_csv, source, out))
-    yield Row("CSV, 100 rows", "ms", taken(lambda: fl.write(fl.read(source), out)), peers, 2, polars)
+    note = "Most of the time goes to staging, syncing and publishing the store, not to reading."
+    yield Row("CSV, 100 rows", "ms", taken(lambda: fl.write(fl.read(source), out)), peers, 2, polars, note)
 
 
 LITDATA = """

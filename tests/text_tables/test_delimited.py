@@ -129,8 +129,11 @@ def test_declared_types(table):
         ("int64", str(2**63)),
         ("int32", "2.5"),
         ("float32", "1e39"),
-    ]
-    + [("bool", "2"), ("date", "2024-02-30"), ("date", "2024-01-01 10:00"), (pa.decimal128(5, 2), "1.234")],
+        ("bool", "2"),
+        ("date", "2024-02-30"),
+        ("date", "2024-01-01 10:00"),
+        (pa.decimal128(5, 2), "1.234"),
+    ],
 )
 def test_a_value_that_does_not_fit_its_type(table, kind, cell):
     with pytest.raises(fl.RecordError, match=f"expected .*found '{cell}'") as caught:
@@ -262,3 +265,7 @@ def test_a_store_made_after_a_wrong_guess_is_reused(save, tmp_path, block_size, 
     path = save("x\n" + f"{first}\n" * 200 + last, name)
     made, again = (fl.write(fl.read(path), tmp_path / "store").to_arrow()["x"].to_pylist() for _ in range(2))
     assert made == again == ([first] * 200 + [last] if name == "t.tsv" else [1] * 200 + [2.5])
+
+
+def test_a_header_that_repeats_the_given_names(table):
+    assert table("# note\nItem Id,N\n7,1\n", names=["n", "item_id"]) == {"n": [1], "item_id": [7]}

@@ -73,7 +73,7 @@ def test_a_cell_is_a_number_only_if_python_agrees(table):
     assert {type(value) for [value] in found.values()} == {int, float, str}
     for cell, [value] in zip(cells, found.values()):
         assert value == type(value)(cell)
-        assert type(value) is not int or str(value) == cell
+        assert type(value) is not int or cell in (str(value), "-0")
 
 
 def some_record(rng):
@@ -127,3 +127,14 @@ def test_base64_of_every_length(table):
     values = [random.Random(size).randbytes(size) for size in range(300)]
     content = "n,x\n" + "".join(f"{len(value)},{base64.b64encode(value).decode()}\n" for value in values)
     assert list(map(bytes, table(content, columns={"x": fl.Base64("uint8", ("n",))})["x"])) == values
+
+
+def test_utf8_is_refused_exactly_when_python_refuses_it(save):
+    rng = random.Random(0)
+    edges = b"a\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5"
+    tails = [bytes([rng.choice(edges), *rng.choices(edges[:7], k=rng.randrange(4))]) for _ in range(10_000)]
+    lines = [b"a" * rng.choice([0, 1, 62, 70]) + tail for tail in tails]
+    refused = [
+        number for number, line in enumerate(lines, 1) if line.decode(errors="ignore").encode() != line
+    ]
+    assert rows_and_rejects(fl.read(save(b"\n".join(lines), "t.txt")))[1] == refused

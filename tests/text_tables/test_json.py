@@ -121,3 +121,14 @@ def test_a_replaced_file_is_not_passed_off_as_current(save, tmp_path):
 def test_real_records(shared):
     path = shared / "kdd/train_rows_without_features.jsonl"
     assert fl.read(path).to_arrow().to_pylist() == list(map(json.loads, path.read_bytes().splitlines()))
+
+
+def test_sparse_keys_are_read_in_smaller_blocks(table, monkeypatch):
+    monkeypatch.setattr("feedline.readers.jsontext.records._MOST_CELLS", 1000)
+    rows = [{f"k{row % 50}": row} for row in range(300)]
+    expected = {f"k{key}": [row.get(f"k{key}") for row in rows] for key in range(50)}
+    assert table(jsonl(rows), "t.jsonl") == table(json.dumps(rows), "t.json") == expected
+
+
+def test_keys_that_differ_in_case_stay_apart(table):
+    assert table('{"a": 1, "A": "x"}', "t.jsonl", columns={"a": "int8"}) == {"a": [1], "A": ["x"]}

@@ -6,11 +6,12 @@ A field is a span: where it starts and stops, without its quotes. The span (0, 0
 import numpy as np
 
 from feedline.kernels.compile import inlined, kernel
-from feedline.kernels.memory import copy, load8, store8, store32
+from feedline.kernels.memory import copy, load8, load32, store8, store32
 from feedline.kernels.vectors import (
     copy64,
     decode64,
     equal_to,
+    less_than,
     trailing_zeros,
     without_lowest,
 )
@@ -184,3 +185,30 @@ def decode_base64(
             at += 64
         to += left
         wrong[row] = at - 64 - start + trailing_zeros(bad) if bad else -1
+
+
+@kernel
+def check_utf8(base: int, offsets: np.ndarray, wrong: np.ndarray) -> None:
+    """Mark the rows that are not UTF-8. Runs of ASCII are passed over, which Arrow's own check does less well."""
+    for row in range(len(wrong)):
+        at, stop, bad = base + offsets[row], base + offsets[row + 1], False
+        while at < stop:
+            lead = load8(at)
+            if lead < 0x80:
+                at += trailing_zeros(~less_than(at, 0x80))
+                continue
+            size, second = 2 + (lead >= 0xE0) + (lead >= 0xF0), load8(at + 1)
+            # The second byte rules out overlong forms, surrogates, and what lies past U+10FFFF.
+            lowest = 0x80 + 32 * (lead == 0xE0) + 16 * (lead == 0xF0)
+            highest = 0xBF - 32 * (lead == 0xED) - 48 * (lead == 0xF4)
+            strays = (load32(at) ^ 0x80808000) & 0xC0C0C000 & ((1 << 8 * size) - 1)
+            at += size
+            bad |= (
+                (lead < 0xC2)
+                | (lead > 0xF4)
+                | (second < lowest)
+                | (second > highest)
+                | (strays != 0)
+                | (at > stop)
+            )
+        wrong[row] = bad

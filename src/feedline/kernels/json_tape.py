@@ -106,7 +106,7 @@ def _unescape(at: int, stop: int, to: int, escape: int) -> tuple[int, int]:
         at, to = at + count, to + count
         if plain == 64 or at == stop:
             continue
-        code = np.int64(_UNESCAPED[load8(at + 1)])
+        code = _UNESCAPED[load8(at + 1)]
         at += 2
         if not code:
             code = _code(at)
@@ -115,7 +115,7 @@ def _unescape(at: int, stop: int, to: int, escape: int) -> tuple[int, int]:
             if code >> 10 == 0x36 and paired and _code(at + 2) >> 10 == 0x37:
                 code = 0x10000 + ((code & 0x3FF) << 10) + (_code(at + 2) & 0x3FF)
                 at += 6
-        more = (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)
+        more: int = (code > 0x7F) + (code > 0x7FF) + (code > 0xFFFF)
         store8(to, (0xFF80 >> more) * (more > 0) | code >> 6 * more)
         beyond_ascii |= more
         to += 1
@@ -219,7 +219,7 @@ def tokenize(
                     break
                 at = _skip(at + 1, limit, spaces)
 
-            parent, name_size, place = np.int64(tape[top, NODE]), -1, 0
+            parent, name_size, place = tape[top, NODE], -1, 0
             if byte == _OPEN_LIST:
                 node = tree[parent, ITEMS]
             else:
@@ -241,7 +241,7 @@ def tokenize(
                     word += 8
                 while True:
                     place = (place & (len(table) - 1)) + 1 & (len(table) - 1)
-                    node = np.int64(table[place])
+                    node = table[place]
                     known, word = names + tree[node, NAME], 0
                     if tree[node, PARENT] == parent and tree[node, NAME_SIZE] == name_size:
                         while word < name_size and load64(known + word) == load64(name + word):
@@ -267,7 +267,7 @@ def tokenize(
                 tape[top, KIND_AND_LENGTH] += 64
             else:
                 fault = REPEATED_KEY * (tree[node, COUNT] == top + 1)
-                row, tree[node, COUNT] = np.int64(tape[top, ROW]), top + 1
+                row, tree[node, COUNT] = tape[top, ROW], top + 1
 
         if by_line and not fault:
             at = _skip(at, limit, spaces)

@@ -81,7 +81,7 @@ def _number(at: int, stop: int, as_float: bool) -> tuple[int, int]:
         at += 1
     while (at < stop) & (load8(stop - 1) == _SPACE):
         stop -= 1
-    size, negative = stop - at, np.int64(load8(at) == _MINUS)
+    size, negative = stop - at, int(load8(at) == _MINUS)
     if (size == 0) | (size > 48):
         return OTHER if size else BLANK, 0
     others = less_than(at, _ZERO) | ~less_than(at, _ZERO + 10) | -1 << size
@@ -93,7 +93,7 @@ def _number(at: int, stop: int, as_float: bool) -> tuple[int, int]:
         word = load32(at) | 0x20202020
         true = (size == 4) & (word == _TRUE)
         false = (size == 5) & (word == _FALS) & (load8(at + 4) | 32 == _E)
-        return TRUTH if true | false else OTHER, np.int64(true)
+        return TRUTH if true | false else OTHER, int(true)
 
     exponent, zeros = -decimals, equal_to(at, _ZERO)
     wrong = (whole > 1) & (zeros >> negative & 1)

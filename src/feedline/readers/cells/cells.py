@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.batch.arrays import Array, allocate, offsets_of
-from feedline.kernels.fields import copy_fields
+from feedline.kernels.fields import check_utf8, copy_fields
 from feedline.kernels.numbers import parse_numbers
 from feedline.kernels.vectors import PADDING
 from feedline.readers.cells.faults import Fault, quoted
@@ -84,7 +84,7 @@ class Cells:
         used = self.copy(
             self.data.ctypes.data, self.spans, np.array(columns, np.int64), out.ctypes.data, offsets, facts
         )
-        content = out[:used] if 2 * used > self.size else out[:used].copy()
+        content = out if 2 * used > self.size else out[: used + PADDING].copy()
         arrays, start = [], 0
         for column, bounds, (null_count, size, beyond_ascii) in zip(
             columns, offsets, zip(facts[:, 0].tolist(), offsets[:, -1].tolist(), facts[:, 1].tolist())
@@ -102,9 +102,7 @@ class Cells:
 
 
 def not_utf8(text: pa.Array) -> Array:
-    try:
-        text.validate(full=True)
-    except pa.ArrowInvalid:
-        values = [value or b"" for value in text.view(pa.large_binary()).to_pylist()]
-        return np.flatnonzero([value.decode(errors="ignore").encode() != value for value in values])
-    return np.empty(0, np.int64)
+    """The rows that are not. `text` must come from `Cells.texts`, which leaves spare bytes after it."""
+    wrong = np.empty(len(text), np.bool_)
+    check_utf8(text.buffers()[2].address, offsets_of(text), wrong)
+    return np.flatnonzero(wrong)

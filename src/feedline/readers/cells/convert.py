@@ -48,7 +48,8 @@ def convert(
     """Columns by their place in `cells`. If it adds to `faults`, they are of no use."""
     arrays: dict[int, pa.Array] = {}
     numeric: dict[int, Reading | Declared] = {}
-    textual, binary = [], []
+    textual: list[int] = []
+    binary: list[int] = []
     for column, rule in rules.items():
         if isinstance(rule, Reading) and rule.name == TEXT.name:
             textual.append(column)

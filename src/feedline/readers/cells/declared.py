@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from feedline.readers.cells.faults import Fault
 from feedline.readers.cells.inference import advice
 from feedline.readers.cells.readings import ANY_BOOL, ANY_FLOAT, ANY_INT, ANY_UINT, EMPTY, Reading, castable
 
-Declaration = pa.DataType | Base64
+Declaration: TypeAlias = pa.DataType | Base64
 
 
 def name_key(name: str) -> str:

@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import pyarrow as pa
+
 from feedline.errors import DataError, RecordError
 from feedline.kernels.fields import WRONG_COUNT
-from feedline.readers.cells.cells import not_utf8
 from feedline.readers.cells.declared import name_key
 from feedline.readers.delimited.options import Options
 from feedline.readers.delimited.records import Dialect, Misshapen, split, window_of
@@ -32,8 +33,8 @@ class Header:
 class _Top:
     """The first records, as one delimiter would split them."""
 
-    def __init__(self, text: bytes, final: bool, dialect: Dialect) -> None:
-        self.text = text
+    def __init__(self, path: str, text: bytes, final: bool, dialect: Dialect) -> None:
+        self.path, self.text = path, text
         self.records = split(window_of(text, dialect.newline, final), dialect, _SAMPLE_RECORDS).misshapen
         if dialect.wary and self.records and self.records[0].kind != WRONG_COUNT:
             dialect = replace(dialect, quotes=False, wary=False)
@@ -45,14 +46,14 @@ class _Top:
 
     def fields(self, record: Misshapen) -> list[str]:
         if record.fields > limits.columns:
-            raise DataError(f"{record.fields:,} columns are more than fl.limits.columns = {limits.columns:,}")
+            raise DataError(
+                f"{self.path} has {record.fields:,} columns, more than fl.limits.columns = {limits.columns:,}"
+            )
         dialect = replace(self.dialect, width=record.fields, spaced=self.dialect.delimiter != " ")
         cells = split(window_of(self.line(record), dialect.newline), dialect).cells
         cells.spans = cells.spans.reshape(-1, 1, 2)
         [text] = cells.texts([0], nulls=False)
-        if len(not_utf8(text)):
-            return [cells.raw(row, 0).decode(errors="replace") for row in range(len(cells))]
-        return [field.strip() for field in text.to_pylist()]
+        return [field.decode(errors="replace").strip() for field in text.view(pa.large_binary()).to_pylist()]
 
     @cached_property
     def title(self) -> int:
@@ -89,6 +90,10 @@ class _Top:
         return width > 1 and share > 0, share
 
 
+def _keys(names: list[str]) -> list[str]:
+    return sorted(map(name_key, names))
+
+
 def _could_be_names(fields: list[str]) -> bool:
     named = [field for field in fields if field]
     return all(fields[1:-1]) and len(set(named)) == len(named) and not all(map(_is_number, named))
@@ -103,11 +108,18 @@ def _is_data(fields: list[str]) -> bool:
 
 
 def _best_split(text: TextFile, head: bytes, final: bool, options: Options, usual: str) -> _Top:
-    tops = []
+    tops: list[_Top] = []
     for mark in options.delimiter or usual + _DELIMITERS.replace(usual, ""):
         if not tops or mark.encode() in head:
             wary = options.quotes is None and mark == "\t"
-            tops.append(_Top(head, final, Dialect(mark, text.newline, 0, options.quotes is not False, wary)))
+            tops.append(
+                _Top(
+                    text.file.path,
+                    head,
+                    final,
+                    Dialect(mark, text.newline, 0, options.quotes is not False, wary),
+                )
+            )
             if usual == "\t" and tops[0].score(options) == (True, 1):
                 break
     best = max(top.score(options) for top in tops)
@@ -118,7 +130,7 @@ def _best_split(text: TextFile, head: bytes, final: bool, options: Options, usua
     )
     if len(tied) > 1 and tied[0].records[-1].fields == tied[1].records[-1].fields:
         marks = " or ".join(f"delimiter={top.dialect.delimiter!r}" for top in tied)
-        raise DataError(f"its fields could be separated in two ways; give {marks}")
+        raise DataError(f"the fields of {text.file.path} could be separated in two ways; give {marks}")
     return tied[0]
 
 
@@ -129,10 +141,7 @@ def read_header(text: TextFile, options: Options, usual: str) -> Header | None:
         head, path, skip = bytes(window), text.file.path, options.skip or 0
         for _ in range(min(skip, len(head))):
             start = head.find(text.newline, start) + 1 or len(head)
-        try:
-            top = _best_split(text, head[start:], window.final, options, usual)
-        except DataError as error:
-            raise DataError(f"{path}: {error}") from None
+        top = _best_split(text, head[start:], window.final, options, usual)
         if top.records or window.final or window.size >= limits.line_bytes:
             break
     if not top.records:
@@ -142,31 +151,26 @@ def read_header(text: TextFile, options: Options, usual: str) -> Header | None:
         raise RecordError(reason, path, skip + 1)
 
     given = None if options.names is None else list(options.names)
-    first, *rows = top.records[
-        top.title if options.skip is None and not given and options.header is not False else 0 :
-    ]
+    title = top.title if options.skip is None and options.header is not False else 0
+    if given and not options.header and _keys(top.fields(top.records[title])) != _keys(given):
+        title = 0
+    first, *rows = top.records[title:]
     line, dialect = skip + first.line + 1, top.dialect
-    try:
-        fields = top.fields(first)
-    except DataError as error:
-        raise RecordError(str(error), path, line) from None
+    fields = top.fields(first)
     mark, raw = dialect.delimiter.encode(), top.line(first)
     spaced = mark != b" " and raw.count(mark) == raw.count(mark + b" ") > 0 and dialect.quotes
     is_header = options.header
     if is_header is None:
-        is_header = not given or list(map(name_key, fields)) == list(map(name_key, given))
-        if given and not is_header and sorted(map(name_key, fields)) == sorted(map(name_key, given)):
-            given, is_header = (
-                [{name_key(name): name for name in given}[name_key(field)] for field in fields],
-                True,
-            )
+        is_header = not given or _keys(fields) == _keys(given)
+        if given and is_header and len(by_key := {name_key(name): name for name in given}) == len(given):
+            given = [by_key[name_key(field)] for field in fields]
     names = given or (fields if is_header else [f"column_{number}" for number in range(first.fields)])
     if (
         is_header
         and not given
-        and (reason := _wrong_with(raw, fields, list(map(top.fields, rows[:3])), options))
+        and (problem := _wrong_with(raw, fields, list(map(top.fields, rows[:3])), options))
     ):
-        raise RecordError(reason, path, line)
+        raise RecordError(problem, path, line)
     if (
         not given
         and rows

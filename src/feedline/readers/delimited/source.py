@@ -183,5 +183,7 @@ def read_layout(
 ) -> Source:
     """Files in a public layout: tabs, no quoting, and these columns, whether or not a header names them."""
     declared = {**layout, **(columns or {})}
-    options = Options(declared, list(layout), delimiter="\t", quotes=False, decimal=".", encoding=encoding)
+    options = Options(
+        declared, list(layout), delimiter="\t", quotes=False, decimal=".", totals="keep", encoding=encoding
+    )
     return Delimited(files, options, "\t", required=True)

@@ -12,6 +12,7 @@ from feedline.batch.retype import retype
 from feedline.batch.types import plain_type
 from feedline.kernels.json_tape import ESCAPED
 from feedline.readers.cells.cells import validity
+from feedline.readers.cells.convert import Rule as CellRule
 from feedline.readers.cells.convert import Tensors, convert
 from feedline.readers.cells.faults import Fault
 from feedline.readers.jsontext.records import ANY_KIND, KIND_NAMES, LENGTH_SHIFT, Grid, Node, Records
@@ -36,7 +37,8 @@ class Builder:
         paths = [
             node.name if path is None else f"{path}.{node.name}" if node.name else path for node in grid.nodes
         ]
-        order, faults, arrays, cells = list(rules), [], {}, {}
+        cells: dict[int, CellRule] = {}
+        order, faults, arrays = list(rules), [], {}
         for node in grid.nodes:
             rule = rules.get(node.name)
             if rule is None or node.kinds & ANY_KIND & ~rule.kinds:

@@ -23,7 +23,7 @@ KIND_NAMES = {
     tape_.OBJECT: "an object",
 }
 ANY_KIND, LENGTH_SHIFT = sum(KIND_NAMES), 6
-_MOST_CELLS = 1 << 26
+_MOST_CELLS = 1 << 24
 _LOOKAHEAD = 16
 """A value that is cut this near the end of a window may only seem malformed."""
 
@@ -87,13 +87,23 @@ class Records:
             else:
                 raise self.error(place, self._reason(kind, start, place))
         self.size = end
-        self.root = self._lay_out(count, tape[:values], tree[:nodes].tolist(), names)
+        rows = _rows_of_nodes(count, tree[:nodes])
+        if (excess := sum(rows) / max(_MOST_CELLS, end)) > 1:
+            if count == 1:
+                raise self.error(
+                    0, f"the objects of this record have {nodes:,} different keys: too sparse for a table"
+                )
+            # Sparse keys make many cells of little text, so take fewer records.
+            starts = tape[:values][tape[:values, tape_.NODE] == 0, tape_.START]
+            self.size = int(starts[max(1, int(0.9 * count / excess))])
+            return self.parse()
+        self.root = self._lay_out(rows, tape[:values], tree[:nodes].tolist(), names)
         self.starts, self.stops = self.root.cells.spans[:, 0].T
 
-    def _lay_out(self, count: int, tape: Array, tree: list[list[int]], names: Array) -> Grid:
-        nodes, rows = [Node(tree[0][tape_.KINDS])], [count]
+    def _lay_out(self, rows: list[int], tape: Array, tree: list[list[int]], names: Array) -> Grid:
+        nodes = [Node(tree[0][tape_.KINDS])]
         groups: dict[tuple[int, bool], list[int]] = {(-1, True): [0]}
-        for number, (parent, kinds, name, size, _, items) in enumerate(tree[1:], 1):
+        for number, (parent, seen, name, size, _, _) in enumerate(tree[1:], 1):
             siblings = groups.setdefault((parent, size < 0), [])
             try:
                 key = names[name : name + max(size, 0)].tobytes().decode()
@@ -102,13 +112,9 @@ class Records:
                 raise self.error(
                     max(place, 0), f"the key {quoted(error.object)} is not UTF-8; {NOT_UTF8}"
                 ) from None
-            nodes.append(Node(kinds, key, len(siblings)))
-            rows.append(items if size < 0 else rows[parent])
+            nodes.append(Node(seen, key, len(siblings)))
             siblings.append(number)
-        if (total := sum(rows)) > max(_MOST_CELLS, self.size):
-            raise self.error(
-                0, f"from here, objects have {len(nodes):,} different keys: too sparse for a table"
-            )
+        total = sum(rows)
         spans, kinds = allocate((total, 2), np.int32), allocate((total,), np.int32)
         spans[:], kinds[:] = 0, 0
         firsts, strides, first, grids = [0] * len(nodes), [0] * len(nodes), 0, {}
@@ -169,6 +175,13 @@ class Records:
             source.text.file.path,
             source.text.line_number(source.start, self.line(places[row])),
         )
+
+
+def _rows_of_nodes(records: int, tree: Array) -> list[int]:
+    rows = [records]
+    for parent, size, items in tree[1:, [tape_.PARENT, tape_.NAME_SIZE, tape_.COUNT]].tolist():
+        rows.append(items if size < 0 else rows[parent])
+    return rows
 
 
 def _after_last_line(window: Window) -> int:
