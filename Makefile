@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FUZZ := $(shell find tests -name 'test_fuzz*.py')
 
-.PHONY: demo test test-large lint benchmarks clean
+.PHONY: demo test test-large lint benchmarks reference clean
 
 demo: .venv/core  ## Convert made-up data to a store, and time shuffled batches from it
 	$(BIN)/feedline demo
@@ -23,6 +23,9 @@ lint: .venv/dev
 
 benchmarks:  ## Install the peers, time them beside feedline, and rewrite the table in the docs
 	$(PYTHON) benchmarks/run.py --docs
+
+reference: .venv/dev  ## Rewrite the API and command pages from the source
+	$(BIN)/python scripts/reference.py
 
 clean:  ## Forget the compiled kernels
 	find src -name __pycache__ -prune -exec rm -r {} +
