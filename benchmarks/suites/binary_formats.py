@@ -15,6 +15,7 @@ from suites._tables import RANDOM, compare, documents, numbers, speed, tokens
 import feedline as fl
 
 TITLE = "Binary files and folders to a store"
+HASHED = "feedline also hashes its input, to resume, and checksums its output"
 
 
 def ours(path, **options):
@@ -97,11 +98,13 @@ def parquet_case(folder, name, table, with_litdata=False):
     out, size = folder / "out", table.nbytes / 1e6
     peers = {"Hugging Face": lambda out: datasets.Dataset.from_parquet(paths, cache_dir=out)}
     row = compare(f"Parquet, {name}", "MB/s", size, out, ours(folder / "in"), peers, target=2)
+    row.note = "both use Arrow's decoder, which takes about half of feedline's time"
     if with_litdata:
         row.peers["LitData"] = speed(size, litdata(parquet_rows, paths), out, 1)
     yield row
     polars = speed(size, lambda out: pl.scan_parquet(paths).sink_ipc(out, compression="uncompressed"), out)
-    yield Row(f"Parquet, {name}, beside Polars", "MB/s", row.feedline, {"Polars": polars}, target=1 / 1.5)
+    note = "Polars decodes Parquet about twice as fast as Arrow, and makes no checksums"
+    yield Row(f"Parquet, {name}, beside Polars", "MB/s", row.feedline, {"Polars": polars}, 1 / 1.5, note=note)
 
 
 @case
@@ -154,7 +157,7 @@ def images_case(folder, name, count, side):
         "LitData": litdata(image_row, list(map(str, root.glob("*/*")))),
     }
     speeds = {name: speed(count, job, out, 1) for name, job in peers.items()}
-    return Row(name, "files/s", speed(count, ours(root), out), speeds, target=2)
+    return Row(name, "files/s", speed(count, ours(root), out), speeds, 2, note=HASHED)
 
 
 @case

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from feedline.batch.retype import conform
 from feedline.batch.texts import from_strings
+from feedline.batch.types import is_number
 from feedline.errors import DataError
 from feedline.readers.binary import (
     check_expansion,
@@ -177,10 +178,12 @@ class _Groups(Partition):
         reader, rows = file.reader, sum(file.metadata.row_group(index).num_rows for index in self.groups)
         leaves = wanted and [index for index, path in enumerate(reader.column_paths) if path[0] in wanted]
         count = max(1, min(_FIRST_ROWS, _BLOCK_BYTES * rows // max(self.size, 1)))
+        if leaves is None and all(map(is_number, self.schema.types)):  # Their size is known.
+            count = max(1, 2 * _BLOCK_BYTES * 8 // sum(kind.bit_width for kind in self.schema.types))
         for data in reader.iter_batches(count, list(self.groups), leaves, use_threads=self.alone):
-            reader.set_batch_size(
-                max(1, _BLOCK_BYTES * len(data) // (data.get_total_buffer_size() + len(data)))
-            )
+            if count <= _FIRST_ROWS:
+                size = data.get_total_buffer_size() + len(data)
+                reader.set_batch_size(max(1, _BLOCK_BYTES * len(data) // size))
             rows -= len(data)
             yield data
         if rows:
