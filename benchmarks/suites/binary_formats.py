@@ -192,7 +192,13 @@ def arrays(folder):
     for suffix, (name, tables) in peers.items():
         job, peer = ours(folder / f"a.{suffix}"), {f"{name} and PyArrow": to_arrow_file(tables)}
         yield compare(
-            f"{suffix}, 50k vectors of 768 float32", "MB/s", x.nbytes / 1e6, folder / "out", job, peer
+            f"{suffix}, 50k vectors of 768 float32",
+            "MB/s",
+            x.nbytes / 1e6,
+            folder / "out",
+            job,
+            peer,
+            note=HASHED,
         )
 
 
@@ -227,7 +233,9 @@ def arrow_and_hugging_face(folder):
         "Arrow file, 200k documents", "MB/s", size, out, ours(folder / "a.arrow"), peers, target=1 / 1.5
     )
     peers = {"Hugging Face": lambda out: datasets.load_from_disk(folder / "saved").save_to_disk(out)}
-    yield compare("Hugging Face folder, 200k documents", "MB/s", size, out, ours(folder / "saved"), peers)
+    yield compare(
+        "Hugging Face folder, 200k documents", "MB/s", size, out, ours(folder / "saved"), peers, note=HASHED
+    )
 
 
 @case
@@ -272,5 +280,11 @@ def cifar10(folder):
     for name in ("binary", "Python"):
         peers = {"NumPy and PyArrow": to_arrow_file(partial(map, load, sorted((folder / name).iterdir())))}
         yield compare(
-            f"CIFAR-10, {name} release", "rows/s", 50_000, folder / "out", ours(folder / name), peers
+            f"CIFAR-10, {name} release",
+            "rows/s",
+            50_000,
+            folder / "out",
+            ours(folder / name),
+            peers,
+            note=HASHED,
         )

@@ -8,6 +8,7 @@ from suites._tables import RANDOM, compare, documents, numbers, speed, tokens
 import feedline as fl
 
 TITLE = "Exports"
+FROM_MEMORY = "peers start from memory, and feedline from a store"
 HEADER = "product_id image_h image_w num_boxes boxes features class_labels query query_id".replace(" ", "\t")
 
 
@@ -58,7 +59,10 @@ def plain_h5py(tsv, out, step=64):
 def kdd2020(folder):
     out, small, large = folder / "out.h5", folder / "small.tsv", folder / "large.tsv"
     plain = speed(region_features(small, 500), lambda out: plain_h5py(small, out), out, 2)
-    size, note = region_features(large, 10_000), "h5py is timed on 500 records"
+    size, note = (
+        region_features(large, 10_000),
+        "HDF5 takes five chunks a record on one thread; h5py is timed on 500 records",
+    )
     ours = speed(size, lambda out: fl.export(fl.read(large, format="kdd2020"), out, layout="kdd2020"), out)
     yield Row("Base64 TSV to padded LZF HDF5, 10k records", "MB/s", ours, {"h5py": plain}, 40, note=note)
     store = fl.write(fl.read(large, format="kdd2020"), folder / "store")
@@ -73,12 +77,11 @@ def tables(scale):
 
 
 def each_table(folder, format, name, scale, peers, **options):
-    """Peers start from the table in memory, and feedline from a store."""
     for label, table in tables(scale):
         store = fl.write(table, folder / "store", mode="overwrite")
         workload, size = f"{format}, {len(table):,} {label}", table.nbytes / 1e6
         ours = lambda out, store=store: fl.export(store, out, **options)  # noqa: E731
-        yield compare(workload, "MB/s", size, folder / name, ours, peers(table))
+        yield compare(workload, "MB/s", size, folder / name, ours, peers(table), note=FROM_MEMORY)
 
 
 @case
@@ -133,7 +136,15 @@ def arrays(folder):
 
     for name, peer in (("h5", {"h5py": plain}), ("npz", {"NumPy": lambda out: np.savez(out, **columns)})):
         workload = f"{name}, 50k vectors of 768 float32"
-        yield compare(workload, "MB/s", size, folder / f"out.{name}", lambda out: fl.export(store, out), peer)
+        yield compare(
+            workload,
+            "MB/s",
+            size,
+            folder / f"out.{name}",
+            lambda out: fl.export(store, out),
+            peer,
+            note=FROM_MEMORY,
+        )
 
 
 @case
