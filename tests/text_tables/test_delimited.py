@@ -269,3 +269,16 @@ def test_a_store_made_after_a_wrong_guess_is_reused(save, tmp_path, block_size, 
 
 def test_a_header_that_repeats_the_given_names(table):
     assert table("# note\nItem Id,N\n7,1\n", names=["n", "item_id"]) == {"n": [1], "item_id": [7]}
+
+
+def test_a_header_repeated_by_joining_files(save, table, tmp_path):
+    content = "x,n\n1,2\nx,n\n3,4\n"
+    stored = fl.write(fl.read(save(content)), tmp_path / "store", on_error="skip")
+    assert stored.to_arrow().to_pydict() == {"x": [1, 3], "n": [2, 4]}
+    assert [(each["line"], "repeats the header" in each["reason"]) for each in stored.rejects] == [(3, True)]
+    assert table(content, header=True)["x"] == ["1", "x", "3"]
+
+
+def test_a_type_that_text_cannot_become(table):
+    with pytest.raises(fl.FeedlineError, match="cannot be read as duration"):
+        table("x\n1\n", columns={"x": "duration[s]"})

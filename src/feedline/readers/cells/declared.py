@@ -96,7 +96,13 @@ class Declared:
             return cls(
                 kind, [each for each in dated if (getattr(each.type, "tz", None) is not None) == zoned]
             )
-        return cls(kind)
+        try:
+            pa.nulls(0, pa.large_string()).cast(plain_type(kind))
+        except pa.ArrowNotImplementedError:
+            raise UsageError(
+                f"text cannot be read as {type_name(kind)}; declare the column a string"
+            ) from None
+        return cls(kind, required=required)
 
     @property
     def is_float(self) -> bool:

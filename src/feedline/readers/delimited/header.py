@@ -183,7 +183,10 @@ def read_header(text: TextFile, options: Options, usual: str) -> Header | None:
         )
         raise RecordError(reason, path, line)
     start += min(first.stop + 1, len(top.text)) if is_header else 0
-    return Header(names, replace(dialect, width=len(names), spaced=spaced and is_header), start)
+    heading = tuple(fields) if is_header and options.header is None and sum(map(bool, fields)) > 1 else ()
+    return Header(
+        names, replace(dialect, width=len(names), spaced=spaced and is_header, heading=heading), start
+    )
 
 
 def _wrong_with(raw: bytes, fields: list[str], below: list[list[str]], options: Options) -> str | None:

@@ -3,7 +3,7 @@
 import heapq
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from feedline.readers.delimited.records import Dialect, Misshapen, Records, spli
 from feedline.readers.textfile import TextRange, Window, window_bytes
 from feedline.source.partition import Block, Partition, Reject, WrongGuess
 
-TOTALS = 0
+TOTALS, HEADING = -1, -2
 _is_total = re.compile(rb"(grand )?totals?:?", re.IGNORECASE).fullmatch
 
 
@@ -54,13 +54,33 @@ class Shape(TextRange):
             raise QuotesAreData
         if self.options.nulls:
             _blank_out(records.cells, self.options.nulls)
+        if len(rows := _rows_like(records.cells, self.dialect.heading)):
+            records = _set_aside(records, rows, HEADING)
         is_last = window.final and self.stop is None and window.taken == window.size
         if is_last and self.options.totals != "keep" and _ends_in_totals(records.cells):
-            cells, lines, misshapen = records
-            if self.options.totals is None:
-                misshapen = sorted([*misshapen, Misshapen(int(lines[-1]), TOTALS, 1, 0, 0, 0)])
-            return Records(replace(cells, spans=cells.spans[:-1]), lines[:-1], misshapen)
+            records = _set_aside(records, np.array([-1]), None if self.options.totals else TOTALS)
         return records
+
+
+def _set_aside(records: Records, rows: Array, fault: int | None) -> Records:
+    cells, lines, misshapen = records
+    if fault is not None:
+        misshapen = sorted(
+            [*misshapen, *(Misshapen(line, fault, 1, 0, 0, 0) for line in lines[rows].tolist())]
+        )
+    return Records(cells.without(rows), np.delete(lines, rows), misshapen)
+
+
+def _rows_like(cells: Cells, fields: Sequence[str]) -> Array:
+    rows = np.empty(0, np.int64)
+    for column, field in enumerate(map(str.encode, fields)):
+        starts, stops = cells.spans[rows if column else slice(None), column].T
+        like = np.flatnonzero(stops - starts == len(field))
+        for place, byte in enumerate(field):
+            like = like[cells.data[starts[like] + place] == byte] if len(like) else like
+        if not len(rows := rows[like] if column else like):
+            break
+    return rows
 
 
 def _ends_in_totals(cells: Cells) -> bool:
@@ -113,6 +133,9 @@ class Part(Shape, Partition):
     def _misshapen(self, cells: Cells, record: Misshapen) -> tuple[int, str | None, str]:
         width = self.dialect.width
         column = self.names[record.fields - 1] if record.fields <= width else None
+        if record.kind == HEADING:
+            reason = "the row repeats the header; give on_error='skip' to drop it, or header=True to keep it"
+            return record.line, column, reason
         if record.kind == TOTALS:
             return (
                 record.line,

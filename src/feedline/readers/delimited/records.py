@@ -23,6 +23,8 @@ class Dialect:
     """Quotes count only for as long as they are those that a spreadsheet would write."""
     spaced: bool = False
     """Spaces follow each delimiter."""
+    heading: tuple[str, ...] = ()
+    """The header's fields, if a row that repeats them is a fault."""
 
 
 class Misshapen(NamedTuple):
