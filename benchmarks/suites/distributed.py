@@ -74,7 +74,7 @@ def one_rank(folder):
             best[size],
             {"one process": best[1]},
             target=0.9,
-            note="Beside feedline itself. Starting an epoch takes about 0.3 ms, which shows when it is short.",
+            note="Beside feedline itself. An epoch has a fixed cost, which shows when it lasts only milliseconds.",
         )
 
 

@@ -29,7 +29,7 @@ def as_floats(gradients: Any) -> Any:
 
 
 def on_host(gradients: Any) -> Array:
-    array = np.require(as_numpy(gradients), requirements="CW")
+    array = np.require(as_numpy(gradients), requirements=("C", "W"))
     if not np.isfinite(array).all():
         raise UsageError("the gradients hold NaN or infinity; pass zeros for a step that is skipped")
     return array

@@ -150,9 +150,9 @@ class _Learned(Partitioned):
         self._check_observed(allowed=0)
         self._serve(job)
         # Text, because torch.load refuses NumPy arrays by default.
-        arrays = dict.fromkeys(self._vector_names, b"") | self._vectors
+        arrays = dict.fromkeys(self._vector_names, np.zeros(0)) | self._vectors
         arrays |= {"orders": self._orders, "signs": self._signs}
-        texts = {name: base64.b64encode(array).decode() for name, array in arrays.items()}
+        texts = {name: base64.b64encode(array.tobytes()).decode() for name, array in arrays.items()}
         size = self._vectors["totals"].shape[1] if self._vectors else 0
         return {self._owner(job): {"epoch": self._epoch, "seen": self._seen, "size": size, **texts}}
 

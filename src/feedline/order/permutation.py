@@ -29,7 +29,7 @@ def derive_key(*parts: int | str) -> int:
 
 def permute(positions: NDArray[np.int64], size: int, key: int) -> NDArray[np.int64]:
     """The entries at `positions` of the permutation of `range(size)` that `key` picks."""
-    flat = np.require(positions, np.int64, "CW").reshape(-1)
+    flat = np.require(positions, np.int64, ("C", "W")).reshape(-1)
     if size > LARGEST_SIZE:
         raise UsageError(f"cannot shuffle {size} rows; the limit is 2**62")
     if len(flat) and flat.view(np.uint64).max() >= size:
