@@ -101,14 +101,14 @@ def _is_data(file: InputFile) -> bool:
 
 
 def _detect(files: list[InputFile], where: str) -> ModuleType:
-    suffixes = {file.suffix for file in files if _is_data(file)}
-    in_folder = any(file.listed for file in files)
-    if not in_folder and len(suffixes) == 1 and (name := min(suffixes)[1:]) in format_names():
+    named = set() if any(file.listed for file in files) else {file.suffix for file in files}
+    if len(named) == 1 and (name := min(named)[1:]) in format_names():
         return _module(name)  # Most files are named after their format, which saves importing the others.
     modules = list(map(_module, format_names()))
     for module in modules:
         if hasattr(module, "claims") and module.claims(files):
             return module
+    suffixes = {file.suffix for file in files if _is_data(file)}
     found = [module for module in modules if suffixes.intersection(getattr(module, "SUFFIXES", ()))]
     if len(found) == 1:
         return found[0]
