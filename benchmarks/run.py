@@ -69,7 +69,7 @@ def main():
                 (RESULTS / f"{suite}.{name}.json").unlink(missing_ok=True)
                 failed.append(f"{suite}.{name}")
     if args.docs:
-        table.update_docs(SUITES, RESULTS, HERE.parent / "docs")
+        import_module("publish").update_docs(SUITES, RESULTS, HERE.parent / "docs")
     return f"failed: {', '.join(failed)}" if failed else 0
 
 

@@ -22,18 +22,25 @@ def ranked_peers(row):
     return sorted(row["peers"].items(), key=lambda peer: advantage(row, peer[1]))
 
 
+def ratio(row):
+    return advantage(row, ranked_peers(row)[0][1]) if row["peers"] else None
+
+
+def misses_target(row):
+    if not row["target"]:
+        return False
+    return ratio(row) < row["target"] if row["peers"] else advantage(row, row["target"]) < 1
+
+
 def line(row):
-    peers = ranked_peers(row)
-    named = [f"{name} {figure(value)}" for name, value in peers]
-    ratio = advantage(row, peers[0][1]) if peers else None
-    target = limit = ""
+    named = [f"{name} {figure(value)}" for name, value in ranked_peers(row)]
+    shown = target = limit = ""
+    if named:
+        shown = f"{ratio(row):.2f}x" if ratio(row) < 10 else f"{ratio(row):,.0f}x"
     if row["target"]:
-        met = ratio >= row["target"] if peers else advantage(row, row["target"]) >= 1
-        target = (f"{row['target']:.3g}x" if peers else figure(row["target"])) + (
-            "" if met else " **missed**"
-        )
+        target = f"{row['target']:.3g}x" if named else figure(row["target"])
+        target += " **missed**" * misses_target(row)
     if row["limit"]:
         limit = f"{advantage(row, row['limit'][1]):.0%} of {row['limit'][0]}"
-    shown = "" if ratio is None else f"{ratio:.2f}x" if ratio < 10 else f"{ratio:,.0f}x"
     cells = [row["workload"], row["unit"], figure(row["feedline"]), *(named[:1] or [""]), shown, target]
     return "| " + " | ".join([*cells, ", ".join(named[1:]), limit, row["note"]]) + " |"

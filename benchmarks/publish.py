@@ -1,0 +1,90 @@
+"""The latest results as docs/benchmarks.md, and the chart in the README."""
+
+import json
+import re
+import tomllib
+from importlib import import_module, metadata
+from pathlib import Path
+
+import harness
+import table
+
+from feedline.settings import thread_count
+
+HERE = Path(__file__).resolve().parent
+MARK = "<!-- What follows is written by `make benchmarks`. -->"
+PACKAGES = (
+    "datasets pylance litdata mosaicml-streaming grain webdataset torch polars duckdb pandas h5py pyspark"
+)
+PACKAGES += " tokenizers lark pillow numpy pyarrow numba"
+SETTINGS = tomllib.loads((HERE / "publish.toml").read_text())
+
+
+def falls_short(row):
+    ratio = table.ratio(row)
+    return table.misses_target(row) or (ratio is not None and ratio < 2)
+
+
+def explained(row, case):
+    """A row that falls short, and has no note of its own, takes the first cause that matches it."""
+    if falls_short(row) and not row["note"]:
+        name = f"{case} {row['workload']}"
+        row["note"] = next(
+            (cause for pattern, cause in SETTINGS["causes"].items() if re.search(pattern, name)), ""
+        )
+    return row
+
+
+def update_docs(suites, results, docs):
+    sections, everything = [], {}
+    for suite in suites:
+        title, lines = import_module(f"suites.{suite}").TITLE, []
+        for case in [f"{owner}.{name}" for owner, name in harness.CASES if owner == suite]:
+            if not (path := results / f"{case}.json").exists():
+                lines.append(f"| `{case}` was not run |" + " |" * 8)
+                continue
+            everything[case] = [explained(row, case) for row in json.loads(path.read_text())]
+            lines += map(table.line, everything[case])
+        sections.append(f"## {title}\n\n{table.HEADER}\n" + "\n".join(lines))
+    page = docs / "benchmarks.md"
+    method = page.read_text().partition(MARK)[0]
+    page.write_text("\n\n".join([method + MARK, machine(), tally(everything), *sections]) + "\n")
+    draw({label: everything[case][index] for label, (case, index) in SETTINGS["headlines"].items()}, docs)
+
+
+def machine():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES.split())
+    return f"Measured on {thread_count()} cores of {model[1] if model else 'an unnamed processor'}, with {versions}."
+
+
+def tally(everything):
+    ratios = [
+        ratio for rows in everything.values() for row in rows if (ratio := table.ratio(row)) is not None
+    ]
+    wins, losses = sum(ratio >= 2 for ratio in ratios), sum(ratio < 1 for ratio in ratios)
+    return (
+        f"Of the {len(ratios)} rows that have a peer, feedline is at least twice as good in {wins}, "
+        f"between one and two times in {len(ratios) - wins - losses}, and worse in {losses}."
+    )
+
+
+def draw(rows, docs):
+    from matplotlib.figure import Figure
+
+    ratios = [table.ratio(row) for row in rows.values()]
+    figure = Figure((8.5, 0.9 + 0.32 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["#2a6fb0" if ratio >= 2 else "#c98a2b" for ratio in ratios]
+    bars = axes.barh(list(rows), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    labels = [f"{ratio:.2g}x" if ratio < 10 else f"{ratio:.0f}x" for ratio in ratios]
+    axes.bar_label(
+        bars, [f"{x} {table.ranked_peers(row)[0][0]}" for x, row in zip(labels, rows.values())], padding=4
+    )
+    axes.set(xscale="log", xlim=(min(1, *ratios) / 1.05, max(ratios) * 7))
+    axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1x", "2x", "5x", "10x", "20x", "50x", "100x"])
+    axes.set_xlabel("Speed over the fastest peer in the same run (amber: under 2x)")
+    axes.minorticks_off()
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(docs / "benchmarks.png", dpi=110)
