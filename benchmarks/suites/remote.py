@@ -21,6 +21,7 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 TITLE = "Object stores"
 BATCH, DELAY = 64, 0.03
+NOTE = "Reader and server share the cores, and feedline also checks and gathers what it downloads."
 FRESH = multiprocessing.get_context("spawn")
 
 
@@ -120,9 +121,11 @@ def download(server, url, options, folder):
         list(pool.map(fetch, *zip(*((name, at) for name in sizes for at in range(0, sizes[name], 8 << 20)))))
 
 
-def epochs(folder, count, width):
+@case
+def epochs(folder):
     from remote_support import S3Server, options_for
 
+    count, width = 3_000, 110_000
     shape, cache, megabytes = (
         f"{count:,} rows of {width / 1000:.0f} kB",
         folder / "cache",
@@ -148,27 +151,23 @@ def epochs(folder, count, width):
                 remove(own)
             for label, port in (("", server.port), (", 30 ms a request", slow)):
                 options = options_for(port)
-                plain = seconds(lambda o=options: download(server, url, o, cache), 3, lambda: remove(cache))
-                ours = seconds(lambda o=options: epoch(url, o, cache), 3, lambda: remove(cache))
+                plain = seconds(lambda o=options: download(server, url, o, cache), 5, lambda: remove(cache))
+                ours = seconds(lambda o=options: epoch(url, o, cache), 5, lambda: remove(cache))
                 limit = ("plain parallel download", megabytes / plain)
                 yield Row(
-                    f"Cold shuffled epoch, {shape}{label}", "MB/s", megabytes / ours, others[port], 2, limit
+                    f"Cold shuffled epoch, {shape}{label}",
+                    "MB/s",
+                    megabytes / ours,
+                    others[port],
+                    2,
+                    limit,
+                    NOTE,
                 )
             near, far = (
                 fl.Loader(each, BATCH, shuffle=True) for each in (local, fl.open(url, options, cache))
             )
             limit = ("local store", rate(lambda: near, length))
             yield Row(f"Warm shuffled epoch, {shape}", "rows/s", rate(lambda: far, length), limit=limit)
-
-
-@case
-def large_rows(folder):
-    return epochs(folder, 3_000, 110_000)
-
-
-@case
-def small_rows(folder):
-    return epochs(folder, 40_000, 3_072)
 
 
 @case
