@@ -60,22 +60,24 @@ def resume(folder):
 
 @case
 def one_rank(folder):
-    dataset = fl.write(images(200_000), folder / "images")
-    loaders = {
-        size: fl.Loader(dataset, 128, shuffle=True, rank=size - 1, world_size=size) for size in (1, 8, 64)
-    }
-    # In turns, so that a change in the machine's speed hits all alike.
-    turns = [{size: rows_a_second(loader) for size, loader in loaders.items()} for _ in range(2)]
-    best = {size: max(turn[size] for turn in turns) for size in loaders}
-    for size in (8, 64):
-        yield Row(
-            f"Images on one of {size} ranks, {len(loaders[size])} steps an epoch",
-            "rows/s",
-            best[size],
-            {"one process": best[1]},
-            target=0.9,
-            note="Beside feedline itself. An epoch has a fixed cost, which shows when it lasts only milliseconds.",
-        )
+    stored = fl.write(images(200_000), folder / "images")
+    # The view repeats the rows, so that even one of 64 ranks has an epoch of a realistic length.
+    for dataset in (stored.take(np.tile(np.arange(len(stored)), 12)), stored):
+        loaders = {
+            size: fl.Loader(dataset, 128, shuffle=True, rank=size - 1, world_size=size) for size in (1, 8, 64)
+        }
+        # In turns, so that a change in the machine's speed hits all alike.
+        turns = [{size: rows_a_second(loader) for size, loader in loaders.items()} for _ in range(2)]
+        best = {size: max(turn[size] for turn in turns) for size in loaders}
+        for size in (8, 64):
+            yield Row(
+                f"Images on one of {size} ranks, {len(loaders[size]):,} steps an epoch",
+                "rows/s",
+                best[size],
+                {"one process": best[1]},
+                target=0.9,
+                note="Beside feedline itself. An epoch has a fixed cost, which shows when it lasts only milliseconds.",
+            )
 
 
 @case
