@@ -91,7 +91,10 @@ def compare(folder, count, group_rows, workload):
         rates[name] = count / float(output)
     own, own_memory, pandas = rates.pop("feedline"), memory.pop("feedline"), rates.pop("pandas")
     yield Row(f"{workload}, beside pandas", "pairs/s", own, {"pandas": pandas}, target=2)
-    loose, note = {"DuckDB": rates.pop("DuckDB, in any order")}, "Snappy takes most of the time in all three"
+    loose, note = (
+        {"DuckDB": rates.pop("DuckDB, in any order")},
+        "feedline parks the right side on disk; the others hold it in memory",
+    )
     yield Row(f"{workload}, beside Polars and DuckDB", "pairs/s", own, rates, target=1, note=note)
     note = "feedline keeps the left order, and parks the right side on disk"
     yield Row(f"{workload}, beside a join in any order", "pairs/s", own, loose, note=note)

@@ -61,9 +61,8 @@ class Spool:
                 with ShardWriter(
                     folder, plain, _SHARD_BYTES, partial(file_stem, 0, 0), durable=False
                 ) as writer:
-                    # One thread writes while this one reads, for a side that is all one partition.
-                    batches = piece.batches(plain.names, _MOST_ROWS)
-                    list(in_order((partial(writer.write, data) for data in batches), threads=1))
+                    for data in piece.batches(plain.names, _MOST_ROWS):
+                        writer.write(data)
                 count, paths = (
                     Layout(plain, ()).buffer_count,
                     (f"{folder}/{each.stem}" for each in writer.shards),
