@@ -90,3 +90,28 @@ def test_mix_is_exact_even_and_fresh(dataset):
     passes = np.reshape([row for row in drawn if row < 10], (30, 10))
     assert (np.sort(passes) == np.arange(10)).all() and len(np.unique(passes, axis=0)) == 30
     assert sorted(row for row in drawn if row >= 50) == list(range(50, 200))
+
+
+def test_filter_and_split_of_a_mix_stay_true_in_later_epochs(dataset):
+    mixed = fl.mix([dataset.take(range(150)), dataset.take(range(150, 200))], [1, 1], size=60)
+
+    def seen(view):
+        loader = fl.Loader(view, 16)
+        return {row for _ in range(4) for batch in loader for row in batch["id"].tolist()}
+
+    assert seen(mixed.filter(lambda batch: batch["id"] % 2 == 0)) == {n for n in ids(mixed) if n % 2 == 0}
+    train, test = mixed.split(0.5, 0.5)
+    assert not seen(train) & seen(test)
+    assert len(seen(mixed.shuffle(0))) > 60
+
+
+def test_split_by_half_floats(dataset):
+    halves, whole = (
+        each.split(0.5, 0.5, by="group") for each in (dataset.cast({"group": "float16"}), dataset)
+    )
+    assert list(map(ids, halves)) == list(map(ids, whole))
+
+
+def test_a_column_that_is_left_out_takes_its_padding_along(dataset):
+    view = dataset.pad("tokens", 6).select("id").map(lambda row: {"tokens": np.ones(9)}, rows=True)
+    assert view[:2]["tokens"].shape == (2, 9)

@@ -79,6 +79,11 @@ class Dataset(Methods["Dataset"]):
         return any(parent.calls_python for parent in self.parents)
 
     @property
+    def changes_by_epoch(self) -> bool:
+        """Whether a position holds another row in each epoch."""
+        return any(parent.changes_by_epoch for parent in self.parents)
+
+    @property
     def recipe(self) -> str | None:
         """Like `identity`, but it also covers transforms. None if one of them is random or has no version."""
         below = [parent.recipe for parent in self.parents]

@@ -44,6 +44,8 @@ def mix(
 
 
 class _Mixed(Dataset):
+    changes_by_epoch = True
+
     def __init__(self, whole: Concatenated, counts: list[int], seed: int) -> None:
         self.whole, self.parents, self.counts, self.seed = whole, (whole,), counts, seed
 

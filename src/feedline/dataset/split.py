@@ -8,7 +8,7 @@ import pyarrow as pa
 from feedline.batch.arrays import Rows, to_numpy
 from feedline.batch.retype import to_plain
 from feedline.dataset.base import Dataset
-from feedline.dataset.views import Taken
+from feedline.dataset.views import Taken, settled
 from feedline.errors import DataError, UsageError
 from feedline.order.permutation import derive_key, permute
 
@@ -25,7 +25,7 @@ def split(dataset: Dataset, sizes: Sequence[float], seed: int, by: str | None) -
             parts[start : start + _STEP] = np.searchsorted(ends, slots, side="right")
     else:
         parts = _parts_by_group(dataset, by, ends, key)
-    return tuple(Taken(dataset, np.flatnonzero(parts == part)) for part in range(len(ends)))
+    return tuple(Taken(settled(dataset), np.flatnonzero(parts == part)) for part in range(len(ends)))
 
 
 def _ends(sizes: Sequence[float], count: int) -> Rows:
@@ -45,6 +45,8 @@ def _parts_by_group(dataset: Dataset, by: str, ends: Rows, key: int) -> Rows:
     values = to_plain(dataset.select(by).to_arrow()[by])
     if pa.types.is_nested(values.type):
         raise UsageError(f"cannot split by {by!r}, whose values are nested")
+    if pa.types.is_float16(values.type):  # Arrow cannot sort these.
+        values = values.cast(pa.float32())
     # Groups are numbered by value, so the same rows in another order split the same way.
     encoded = values.dictionary_encode(null_encoding="encode")
     ranks = np.argsort(to_numpy(pc.array_sort_indices(encoded.dictionary))[0])

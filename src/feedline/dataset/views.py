@@ -73,6 +73,28 @@ class Permuted(RowView):
         return permute(rows, self._size, self.key)
 
 
+class _FirstEpoch(RowView):
+    changes_by_epoch = False
+
+    @cached_property
+    def identity(self) -> str:
+        return identity_of("first epoch", self.parent.identity)
+
+    def locate(self, rows: Rows) -> Rows:
+        return rows
+
+    def fetch(self, request: Request) -> Chunk:
+        return self.parent.fetch(request.but(epoch=0))
+
+    def read_ahead(self, rows: Rows, epoch: int = 0) -> None:
+        self.parent.read_ahead(rows)
+
+
+def settled(dataset: Dataset) -> Dataset:
+    """The same rows in every epoch, so that a choice among them stays true."""
+    return _FirstEpoch(dataset, len(dataset)) if dataset.changes_by_epoch else dataset
+
+
 class Stepped(Dataset):
     def __init__(self, parent: Dataset, step: Step) -> None:
         self.parent, self.parents, self.step, self._size = parent, (parent,), step, len(parent)
@@ -146,4 +168,4 @@ def apply_step(dataset: Dataset, step: Step) -> Dataset:
             kept.append(rows[to_numpy(to_arrow(KEEP, view.fetch(request).columns[KEEP]))[0]])
         except BadRows as bad:
             raise bad.first(rows) from None
-    return Taken(dataset, np.concatenate(kept))
+    return Taken(settled(dataset), np.concatenate(kept))

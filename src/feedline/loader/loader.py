@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.batch.chunk import Request
+from feedline.batch.retype import to_plain
 from feedline.dataset.base import Dataset
 from feedline.errors import UsageError
 from feedline.loader import state, workers
@@ -24,7 +25,7 @@ from feedline.loader.resident import Resident
 from feedline.loader.state import Cursor
 from feedline.loader.stats import Stats
 from feedline.order import Order, Partitioned, Sequential, Shuffled
-from feedline.order.base import Job, Progress, Table
+from feedline.order.base import Job, Progress, Schedule, Table
 from feedline.order.checks import whole
 from feedline.order.permutation import derive_key
 from feedline.settings import thread_count
@@ -74,7 +75,7 @@ class Loader:
         self._output, self._device, self._resident = output_kind(output, device, resident), device, resident
         self._rank, self._world_size = rank, world_size
         place = given_place(rank, world_size)
-        self.order = order.bind(Table(len(dataset), dataset.nbytes, partial(_read_column, dataset)))
+        self._bind(order, 0)
         self._start = Cursor(0)  # Where the next `for` begins, as long as there is no `_latest`.
         self._latest: Epoch | None = None
         self._kept: tuple[Job, Resident] | None = None
@@ -86,7 +87,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The steps of a whole epoch."""
-        return self.order.schedule(self._job(), self._cursor().epoch, 0).steps
+        return self._schedule(self._job(), Cursor(self._cursor().epoch)).steps
 
     def __iter__(self) -> Iterator[Any]:
         if self._job().world_size > 1:
@@ -117,7 +118,7 @@ class Loader:
     def stats(self) -> Stats:
         if self._latest:
             return self._latest.stats()
-        schedule = self.order.schedule(self._job(), *self._start)
+        schedule = self._schedule(self._job(), self._start)
         return Stats(dropped=schedule.dropped, padded=schedule.padded)
 
     def set_epoch(self, epoch: int, step: int | None = None) -> None:
@@ -129,7 +130,7 @@ class Loader:
         if workers.worker_info():
             self._passes = None  # The caller counts the epochs itself.
         if step is not None:
-            schedule = self.order.schedule(self._job(), *cursor)
+            schedule = self._schedule(self._job(), cursor)
             if whole(step, "step", 0, schedule.steps) and self.order.learns:
                 raise UsageError("a learned order cannot skip steps; resume it with load_state_dict")
             cursor = Cursor(cursor.epoch, schedule.position(step))
@@ -148,7 +149,16 @@ class Loader:
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next `for` go on from a state, whatever its number of ranks and its batch size."""
-        self._start_at(state.restore(state_dict, self.dataset, self.order, self._job()))
+        self._start_at(state.restore(state_dict, self.dataset, self.order, self._job(), self._schedule))
+
+    def _bind(self, order: Order, epoch: int) -> None:
+        table = Table(len(self.dataset), self.dataset.nbytes, partial(_read_column, self.dataset, epoch))
+        self.order, self._bound_epoch = order.bind(table), epoch
+
+    def _schedule(self, job: Job, cursor: Cursor) -> Schedule:
+        if self.order.reads_columns and cursor.epoch != self._bound_epoch and self.dataset.changes_by_epoch:
+            self._bind(self.order, cursor.epoch)
+        return self.order.schedule(job, *cursor)
 
     def _job(self) -> Job:
         # Looked up afresh, as a launcher may start its ranks after the Loader was made.
@@ -191,7 +201,7 @@ class Loader:
 
     def _begin(self, in_worker: Cursor | None) -> Epoch:
         job, cursor = self._job(), in_worker or self._upcoming()
-        progress = Progress(self.order.schedule(job, *cursor), *cursor)
+        progress = Progress(self._schedule(job, cursor), *cursor)
         steps, threads = range(progress.schedule.steps), 0 if self._resident else thread_count()
         if not steps and not cursor.position and len(self.dataset):
             warnings.warn(
@@ -253,9 +263,9 @@ def _raise_again(failures: list[BaseException]) -> None:
         raise failures[0]
 
 
-def _read_column(dataset: Dataset, name: str) -> Iterator[pa.Array]:
+def _read_column(dataset: Dataset, epoch: int, name: str) -> Iterator[pa.Array]:
     column = dataset.select([name])
     step = max(1, min(1 << 20, (16 << 20) * len(column) // max(1, column.nbytes)))
     for start in range(0, len(column), step):
         rows = np.arange(start, min(start + step, len(column)))
-        yield column.record_batches(Request(rows, seed_key=0))[0].column(0)
+        yield to_plain(column.record_batches(Request(rows, epoch=epoch, seed_key=0))[0].column(0))

@@ -1,5 +1,6 @@
 """The saved state of a Loader."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from feedline.dataset.base import Dataset
@@ -34,7 +35,9 @@ def save(dataset: Dataset, order: Order, job: Job, cursor: Cursor) -> dict[str, 
     }
 
 
-def restore(state: Any, dataset: Dataset, order: Order, job: Job) -> Cursor:
+def restore(
+    state: Any, dataset: Dataset, order: Order, job: Job, schedule: Callable[[Job, Cursor], object]
+) -> Cursor:
     """Check `state`, give `order` its part, and say where to go on."""
     if (version := saved_number(state, "version")) != VERSION:
         raise UsageError(f"the state has version {version}, and this feedline reads only version {VERSION}")
@@ -50,7 +53,7 @@ def restore(state: Any, dataset: Dataset, order: Order, job: Job) -> Cursor:
                 f"the state is of another order: its {name} is {saved!r:.70}, and this Loader's is {own!r}"
             )
     cursor = Cursor(saved_number(state, "epoch"), saved_number(state, "position", 0, order.epoch_rows(job)))
-    order.schedule(job, *cursor)  # Refuses a position that this job cannot go on from.
+    schedule(job, cursor)  # Refuses a position that this job cannot go on from.
     order.recall(job, state.get("memory"), *cursor)
     return cursor
 

@@ -19,7 +19,7 @@ class Table(NamedTuple):
     rows: int
     nbytes: int
     column: Callable[[str], Iterator[pa.Array]]
-    """Reads a whole column, piece by piece."""
+    """Reads a whole column in its plain type, piece by piece."""
 
 
 class Job(NamedTuple):
@@ -92,6 +92,8 @@ class Order(ABC):
 
     needs_batch_size = True
     learns = False
+    reads_columns = False
+    """Whether `bind` looks at values. It is then bound anew for each epoch that has other rows."""
 
     def __init__(self, seed: int = 0) -> None:
         self.seed = whole(seed, "seed")

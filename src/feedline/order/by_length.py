@@ -21,10 +21,10 @@ _BUCKET_BITS = 6
 class ByLength(Order):
     """Batches in which rows times the longest of `column` is at most `max_tokens`, in random order.
 
-    The Loader's `batch_size`, if given, also limits the rows. Every epoch has the same number of steps.
+    The Loader's `batch_size`, if given, also limits the rows. The same rows take equal steps each epoch.
     """
 
-    needs_batch_size = False
+    needs_batch_size, reads_columns = False, True
     _sorted: Rows
     """The rows, longest bucket first."""
     _ends: Rows
@@ -55,7 +55,7 @@ class ByLength(Order):
     def _lengths(self, values: pa.Array) -> Rows:
         if pa.types.is_fixed_size_list(values.type):
             return np.full(len(values), values.type.list_size)
-        if not (pa.types.is_list(values.type) or pa.types.is_large_list(values.type)):
+        if not pa.types.is_large_list(values.type):
             raise UnsupportedTypeError(
                 f"ByLength needs a column of lists, and {self.column!r} is {values.type}"
             )

@@ -78,6 +78,8 @@ class Balanced(_Drawn):
     A class goes through all its rows before it repeats one, from one epoch into the next.
     """
 
+    reads_columns = True
+
     def __init__(self, column: str, seed: int = 0, size: int | None = None) -> None:
         super().__init__(seed, size)
         self.column = column

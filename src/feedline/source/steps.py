@@ -49,7 +49,8 @@ class Select(Step):
 
     def apply(self, chunk: Chunk, request: Request) -> Chunk:
         names = self.names if request.columns is None else request.columns
-        return Chunk({name: chunk.columns[name] for name in names}, chunk.pads)
+        pads = {name: pad for name, pad in chunk.pads.items() if name in self.names}
+        return Chunk({name: chunk.columns[name] for name in names}, pads)
 
 
 class Rename(Step):
