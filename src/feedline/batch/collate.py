@@ -9,6 +9,7 @@ from feedline.batch.batch import Batch
 from feedline.batch.chunk import Chunk, Request
 from feedline.batch.frameworks import converter
 from feedline.batch.padding import Pad, Pieces
+from feedline.batch.types import numeric, plain_type
 from feedline.batch.values import from_values
 from feedline.errors import UnsupportedTypeError
 
@@ -28,9 +29,12 @@ def collate(rows: Sequence[Mapping[str, Any]]) -> Batch:
     for name in rows[0]:
         values = [row[name] for row in rows]
         try:
-            chunk.columns[name] = from_values(name, values, stack=name not in ragged)
+            array = from_values(name, values, stack=name not in ragged)
         except UnsupportedTypeError:  # Objects that a `map` made.
-            chunk.columns[name] = Pieces([values])
+            array = None
+        # What stays a list stays as it is: a trip through Arrow would cut nanoseconds off a time.
+        is_array = array is not None and numeric(plain_type(array.type))
+        chunk.columns[name] = array if is_array else Pieces([values])
     (batch,) = chunk.batches(Request(np.array([getattr(row, "position", -1) for row in rows], np.int64)))
     if not all(isinstance(row, Row) for row in rows):
         del batch._rows, batch._seeds

@@ -32,6 +32,10 @@ def from_values(name: str, values: Any, stack: bool = False) -> pa.Array:
                 return from_numpy(values)
             if values.ndim == 1 and values.dtype.kind in "Mm":
                 return pa.array(values)
+            if values.ndim == 1 and (fields := values.dtype.names):
+                return pa.StructArray.from_arrays(
+                    [from_values(name, values[each]) for each in fields], fields
+                )
             values = values.tolist()
         return _from_sequence(values if isinstance(values, list) else list(values), stack)
     except (*CAST_ERRORS, OverflowError, ValueError) as error:
@@ -54,6 +58,11 @@ def _from_sequence(values: list[Any], stack: bool) -> pa.Array:
     families = {_FAMILIES.get(kind.__name__) for kind in kinds} - {None}
     if len(families) > 1:
         raise ValueError("it mixes " + " and ".join(sorted(kind.__name__ for kind in kinds)))
+    if (
+        "moment" in families
+        and len({getattr(value, "tzinfo", None) is None for value in values if value is not None}) > 1
+    ):
+        raise ValueError("it mixes times with and without a time zone")
     try:
         column = pa.array(values)
     except OverflowError:

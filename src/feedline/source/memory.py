@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
@@ -19,6 +20,7 @@ from feedline.errors import DataError, UnsupportedTypeError
 from feedline.source.base import Planned, Source
 from feedline.source.partition import PARTITION_BYTES, Block, Partition, Plan, Reject, numbered
 
+_REFILLABLE = frozenset([list, dict, bytearray, np.ndarray])
 _HELD_BYTES = 128 << 20
 """Of rows that can be read only once, this much stays in memory. The rest waits in temporary files."""
 
@@ -67,11 +69,8 @@ def _from_columns(columns: Mapping[str, Any]) -> pa.Table:
 
 
 def _from_rows(rows: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-    count = 16
+    count, rows = 16, _as_yielded(rows)
     while part := list(islice(rows, count)):
-        if not all(issubclass(kind, Mapping) for kind in set(map(type, part))):
-            odd = next(row for row in part if not isinstance(row, Mapping))
-            raise UnsupportedTypeError(f"each row must be a dict, not {type(odd).__name__}")
         names = dict.fromkeys(chain.from_iterable(part))
         if not names or not all(isinstance(name, str) for name in names):
             raise UnsupportedTypeError(f"rows must have text for keys, not {list(names)}")
@@ -80,6 +79,18 @@ def _from_rows(rows: Iterator[Any]) -> Iterator[pa.RecordBatch]:
         )
         yield batch
         count = max(1, min(4 * count, 1 << 14, count * PARTITION_BYTES // (4 * batch.nbytes + 1)))
+
+
+def _as_yielded(rows: Iterator[Any]) -> Iterator[dict[str, Any]]:
+    """Copies, because a generator may fill the same dict, list or array again for its next row."""
+    for row in rows:
+        if type(row) is not dict and not isinstance(row, Mapping):
+            raise UnsupportedTypeError(f"each row must be a dict, not {type(row).__name__}")
+        row = dict(row)
+        for name, value in row.items():
+            if type(value) in _REFILLABLE:
+                row[name] = value.copy()
+        yield row
 
 
 def _gather(batches: Iterable[pa.RecordBatch], schema: pa.Schema | None, spill: bool) -> Source:
