@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FUZZ := $(shell find tests -name 'test_fuzz*.py')
 
-.PHONY: demo test test-large lint benchmarks reference clean
+.PHONY: demo test test-large test-lowest test-install lint benchmarks reference clean
 
 demo: .venv/core  ## Convert made-up data to a store, and time shuffled batches from it
 	$(BIN)/feedline demo
@@ -14,6 +14,12 @@ test: lint  ## Lint, then run every test but the very large ones
 
 test-large: .venv/dev  ## The full crash and damage runs, and data past 4 GB; needs 25 GB of disk
 	$(BIN)/pytest -q -s -m large --timeout 3600
+
+test-lowest:  ## Test with the lowest versions that pyproject.toml admits
+	PYTHON=$(PYTHON) scripts/test-lowest
+
+test-install:  ## Install the last commit into a clean environment, and try each extra alone
+	PYTHON=$(PYTHON) scripts/test-install
 
 lint: .venv/dev
 	$(BIN)/ruff check .

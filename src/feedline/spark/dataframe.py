@@ -20,6 +20,7 @@ _TASK_BYTES = 128 << 20
 def to_spark(data: Any, spark: Any) -> Any:
     """A lazy DataFrame of a Dataset or Source, in row order. The executors read the rows themselves."""
     require("pyspark", "spark")
+    require("pandas", "spark")
     from pyspark.sql.functions import spark_partition_id
 
     from feedline.spark.cluster import check_session

@@ -19,6 +19,7 @@ def from_spark(dataframe: Any, columns: Mapping[str, Any] | None = None, version
     whose bytes to embed. Give a `version`, and change it when the rows change, to let `fl.write` reuse work.
     """
     require("pyspark", "spark")
+    require("pandas", "spark")
     from feedline.spark.columns import declare, is_file
     from feedline.spark.frame import Frame
     from feedline.spark.types import arrow_schema
