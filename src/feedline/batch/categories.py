@@ -1,6 +1,7 @@
 """The categories of dictionary columns. Shards hold plain values, so the schema remembers their order."""
 
 import base64
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
@@ -32,6 +33,23 @@ def remember(schema: pa.Schema, categories: dict[str, str]) -> pa.Schema:
         for field in schema
     ]
     return pa.schema(fields, schema.metadata)
+
+
+def remembered(schema: pa.Schema) -> dict[str, str]:
+    return {field.name: field.metadata[_KEY].decode() for field in schema if _KEY in (field.metadata or {})}
+
+
+def with_room(schema: pa.Schema, others: Sequence[Mapping[str, str]]) -> pa.Schema:
+    """Wider indices where other rows bring other categories. pandas makes them only just wide enough."""
+    own = remembered(schema)
+    for index, field in enumerate(schema):
+        kind, name = field.type, field.name
+        narrow = pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32
+        if narrow and any(other.get(name) != own.get(name) for other in others):
+            schema = schema.set(
+                index, field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+            )
+    return schema
 
 
 def restore(data: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.batch.arrays import Rows
+from feedline.batch.categories import remembered, with_room
 from feedline.batch.chunk import Chunk, Request
 from feedline.batch.columns import Column, to_arrow
 from feedline.batch.merge import groups, merge
@@ -48,7 +49,8 @@ class Concatenated(Dataset):
                 raise DataError(
                     f"only one of dataset 0 and dataset {number} has the column {min(odd)!r}; use .select"
                 )
-        self._schema = unify_schemas(schemas, [f"dataset {number}" for number in range(len(parts))])
+        unified = unify_schemas(schemas, [f"dataset {number}" for number in range(len(parts))])
+        self._schema = with_room(unified, list(map(remembered, schemas)))
         self._pads, self._plain = pads_of(self._schema), plain_schema(self._schema)
         self._to_widen = [
             {field.name for field in plain_schema(schema) if field.type != self._plain.field(field.name).type}

@@ -11,6 +11,8 @@ from feedline.batch.arrays import Rows, to_numpy
 from feedline.batch.chunk import Chunk, Request
 from feedline.batch.columns import to_arrow, to_rows
 from feedline.batch.padding import Pieces
+from feedline.batch.retype import retype
+from feedline.batch.types import is_ragged, item_type, plain_type
 from feedline.dataset.base import Dataset, identity_of
 from feedline.errors import BadRows, UnsupportedTypeError
 from feedline.order.permutation import derive_key, permute
@@ -107,16 +109,17 @@ class Stepped(Dataset):
     @property
     def schema(self) -> pa.Schema:
         if self._schema is None:
-            self._schema = self._observe()
+            schema = self._observe(_PROBE_ROWS)
+            self._schema = self._observe(BATCH_ROWS) if any(map(_is_untyped, schema.types)) else schema
         return self._schema
 
-    def _observe(self) -> pa.Schema:
+    def _observe(self, count: int) -> pa.Schema:
         """The schema that a user's function gives on the first rows that it can take."""
-        for start in range(0, self._size, _PROBE_ROWS):
-            rows = np.arange(start, min(start + _PROBE_ROWS, self._size))
+        for start in range(0, self._size, count):
+            rows = np.arange(start, min(start + count, self._size))
             while len(rows):
                 try:
-                    chunk = self.fetch(Request(rows, padded=False))
+                    chunk = self._apply(Request(rows, padded=False))
                 except BadRows as bad:
                     rows = np.delete(rows, list(bad.reasons))
                     continue
@@ -143,6 +146,16 @@ class Stepped(Dataset):
         return self.step.calls_python or self.parent.calls_python
 
     def fetch(self, request: Request) -> Chunk:
+        chunk = self._apply(request)
+        if self.step.calls_python and not self.step.drops_rows:
+            # Lists that happen to be all empty must be padded like those of any other batch.
+            for name, column in chunk.columns.items():
+                if isinstance(column, pa.Array) and _is_untyped(column.type) and name in self._fields:
+                    kind = plain_type(self._fields[name].type)
+                    chunk.columns[name] = retype(column, kind) if is_ragged(kind) else column
+        return chunk
+
+    def _apply(self, request: Request) -> Chunk:
         chunk = self.parent.fetch(self.step.narrow(request))
         try:
             return self.step.apply(chunk, request)
@@ -154,6 +167,11 @@ class Stepped(Dataset):
 
     def read_ahead(self, rows: Rows, epoch: int = 0) -> None:
         self.parent.read_ahead(rows, epoch)
+
+
+def _is_untyped(kind: pa.DataType) -> bool:
+    """Whether it is the type of Python lists without a single item."""
+    return is_ragged(kind) and pa.types.is_null(item_type(kind))
 
 
 def apply_step(dataset: Dataset, step: Step) -> Dataset:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from feedline.batch.retype import conform
+from feedline.batch.retype import CAST_ERRORS, conform
 from feedline.batch.types import unify_schemas
 from feedline.batch.values import from_values
 from feedline.errors import DataError, UnsupportedTypeError
@@ -34,8 +34,8 @@ def as_source(data: Any) -> Source:
         return source
     if isinstance(data, Mapping):
         data = _from_columns(data)
-    elif hasattr(data, "iloc"):  # pandas. An index without a name only numbers the rows.
-        data = pa.Table.from_pandas(data, preserve_index=any(name is not None for name in data.index.names))
+    elif hasattr(data, "iloc"):
+        data = _from_pandas(data)
     if isinstance(data, pa.Table | pa.RecordBatch):
         batches = data.to_batches() if isinstance(data, pa.Table) else [data]
         return _gather(batches, data.schema, spill=False)
@@ -52,6 +52,15 @@ def as_source(data: Any) -> Source:
             f"expected a Source, a Dataset, a table or rows, not {type(data).__name__}{hint}"
         )
     return _gather(_from_rows(iter(data)), None, spill=True)
+
+
+def _from_pandas(frame: Any) -> pa.Table:
+    if frame.ndim != 2:
+        raise UnsupportedTypeError("a pandas Series has no columns; use .to_frame(name)")
+    try:  # An index without a name only numbers the rows.
+        return pa.Table.from_pandas(frame, preserve_index=any(name is not None for name in frame.index.names))
+    except (*CAST_ERRORS, OverflowError, ValueError) as error:
+        raise UnsupportedTypeError("; ".join(map(str, error.args[::-1]))) from None
 
 
 def _from_columns(columns: Mapping[str, Any]) -> pa.Table:

@@ -96,7 +96,7 @@ class Layout:
                 program.dense.append(
                     (name, program.add(VALUES, end - 1, -1, 1, form.item_bytes), form, form.item_bytes)
                 )
-            elif form and simple and padded:
+            elif form and simple and padded and form.item_bytes:
                 offsets = program.steps[program.add(OFFSETS, slot + 1, -1, 1, 8)][RUN]
                 program.padded.append((name, program.add(PADDED, end - 1, offsets, 1, form.item_bytes), form))
             else:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 import xxhash
 
-from feedline.batch.categories import remember
+from feedline.batch.categories import remember, with_room
 from feedline.batch.types import plain_schema, plain_type, type_name, unify
 from feedline.dataset import stored
 from feedline.errors import (
@@ -47,11 +47,11 @@ def write(
     mode: Literal["create", "overwrite", "append"] = "create",
     on_error: Literal["raise", "skip"] = "raise",
     shard_size: int | str | None = None,
+    engine: Any = None,
     progress: bool = False,
     compression: Literal["zstd"] | None = None,
     storage_options: Options | None = None,
     working_dir: PathLike | None = None,
-    engine: Any = None,
 ) -> stored.Store:
     """Convert `data` to a store: in parallel, in order, in bounded memory, and published all at once.
 
@@ -177,7 +177,8 @@ class _Job:
         check_inputs(plan)
 
         used = {buffer for result in results for buffer in result.used_buffers}
-        categories = next((result.categories for result in results if result.categories), {})
+        categories = [result.categories for result in results if result.shards]
+        schema = before.schema if old else remember(plan.schema, next(filter(None, categories), {}))
         note = {
             "append": self.mode == "append",
             "shards": len(shards),
@@ -188,7 +189,7 @@ class _Job:
             "digest": self._digest(plan, (result.fingerprint for result in results)),
         }
         return Manifest(
-            before.schema if old else remember(plan.schema, categories),
+            with_room(schema, categories),
             before.shards + shards,
             sorted(used.intersection(validity_buffers(plain.types)).union(before.null_buffers)),
             before.rejects + [entry for result in results for entry in result.rejects],
