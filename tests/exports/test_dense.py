@@ -143,3 +143,21 @@ def test_npz_holds_times_and_compresses(tmp_path):
 def test_a_name_that_hdf5_would_take_for_a_path(tmp_path):
     with pytest.raises(UsageError, match="rename"):
         fl.export({"a/b": [1]}, tmp_path / "a.h5")
+
+
+def test_hdf5_is_written_in_the_format_that_release_1_10_reads(tmp_path):
+    fl.export({"x": [[1.0], [2.0, 3.0]]}, path := tmp_path / "a.h5")
+    # HDF5 copies a dataset only to a file whose bounds admit its version.
+    with h5py.File(path) as file, h5py.File(tmp_path / "old.h5", "w", libver=("earliest", "v110")) as old:
+        old.copy(file["x"], "x")
+        assert old["x"][:].tolist() == [[1, 0], [2, 3]]
+
+
+@pytest.mark.parametrize("written", [0, 1])
+def test_hdf5_chunks_that_were_never_written_hold_the_fill_value(tmp_path, written):
+    fl.export({"x": [[1], [2, 3]]}, path := tmp_path / "a.h5")
+    with h5py.File(path, "r+") as file:
+        del file["x"]
+        sparse = file.create_dataset("x", (2, 2), "int64", chunks=(1, 2), compression="lzf", fillvalue=7)
+        sparse[:written] = 5
+    assert fl.read(path).to_arrow()["x"].to_pylist() == [[5 if written else 7], [7, 7]]

@@ -110,7 +110,10 @@ def write_hdf5(
     def encode(data: pa.RecordBatch) -> tuple[int, list[Any]]:
         return len(data), [target.encode(array) for target, array in zip(targets, data.columns)]
 
-    with h5py.File(path, "w", libver="latest", track_order=True, locking=False, rdcc_nbytes=0) as file:
+    # With "latest", HDF5 2 writes compressed datasets that no earlier release opens.
+    with h5py.File(
+        path, "w", libver=("v110", "v110"), track_order=True, locking=False, rdcc_nbytes=0
+    ) as file:
         file.attrs.update(attributes)
         datasets = [target.create(h5py, file) for target in targets]
         for count, columns in in_order((partial(encode, data) for data in parts()), 1):

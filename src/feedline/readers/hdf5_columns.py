@@ -108,7 +108,8 @@ def _row_starts(dataset: Any, first: int, lengths: Array) -> Array:
     for row, (start, stop) in enumerate(pairwise(offsets), first):
         try:
             skipped, chunk = read_chunk((row, *zeros))
-        except RuntimeError:  # It was never written, so it holds the fill value.
+        except (MemoryError, OSError, RuntimeError, ValueError):
+            # h5py raises any of these for a chunk that was never written. A plain read tells that from damage.
             skipped = True
         if skipped:
             items[start:stop] = dataset[row, : stop - start]
