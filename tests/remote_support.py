@@ -12,6 +12,7 @@ import http.client
 import itertools
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -161,7 +162,8 @@ class Proxy(ThreadingHTTPServer):
     """Passes requests to a port on loopback, after `delay` seconds, and notes them in `seen`.
 
     `fault(request)` may return "503"; "drop" (close without a word); "stall" (never answer); "lose" (do the
-    work, then close); "cut" (send half the body); or "damage" (change one byte of it).
+    work, then close); "cut" (send half the body); "damage" (change one byte of it); or, for a bulk delete,
+    "keep CODE" (answer with 200, and that error for an object).
     """
 
     request_queue_size = 256
@@ -212,6 +214,12 @@ class _Relay(BaseHTTPRequestHandler):
         self.close_connection |= fault in ("drop", "stall", "lose", "cut")
         if fault == "503":
             self.wfile.write(b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\n\r\n")
+        if fault and fault.startswith("keep "):
+            key = re.search("<Key>.*?</Key>", body.decode())[0]
+            error = f"<Error>{key}<Code>{fault[5:]}</Code><Message>Kept</Message></Error>"
+            answer = f"<DeleteResult>{error}</DeleteResult>".encode()
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(answer), answer))
+            return
         if fault in ("503", "drop", "stall"):
             return
         self.upstream.request(self.command, self.path, body, dict(self.headers))  # The signature covers Host.

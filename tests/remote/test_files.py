@@ -14,7 +14,7 @@ from remote_rows import flat, rows
 from remote_support import every
 
 import feedline as fl
-from feedline.errors import DestinationError, StaleInputError
+from feedline.errors import AccessError, DestinationError, StaleInputError, UsageError
 from feedline.source.base import Planned
 from feedline.source.memory import as_source
 
@@ -164,3 +164,26 @@ def test_a_replaced_object_is_noticed(s3, tmp_path):
         source.to_arrow()
     with pytest.raises(DestinationError, match="other inputs"):
         fl.write(fl.read(url, storage_options=s3.options), tmp_path / "store")
+
+
+def test_a_shard_too_large_to_copy_leaves_the_old_export(s3, monkeypatch):
+    fl.export(rows(3), url := s3.new_url("out"), "parquet", storage_options=s3.options)
+    before = s3.listing(url)
+    monkeypatch.setattr("feedline.exporters.job.MOST_COPIED_BYTES", 1000)
+    with pytest.raises(UsageError, match="lower shard_size"):
+        fl.export(rows(500), url, "parquet", mode="overwrite", storage_options=s3.options)
+    assert s3.listing(url) == before != {}
+
+
+def test_a_bulk_delete_that_fails_inside_a_good_answer(s3, proxy):
+    def export(count):
+        fl.export(rows(count), url, "parquet", mode="overwrite", storage_options=proxy.options)
+
+    url, faults = s3.new_url("out"), iter(["keep InternalError", "keep SlowDown"])
+    export(3)
+    proxy.fault = lambda request: next(faults, None) if "?delete" in request.path else None
+    export(5)
+    assert not list(faults) and len(fl.read(url, storage_options=s3.options).to_arrow()) == 5
+    faults = iter(["keep AccessDenied"])
+    with pytest.raises(AccessError, match="AccessDenied"):
+        export(7)

@@ -7,11 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from feedline.errors import UsageError
 from feedline.source.partition import Block, Plan, Reject
 from feedline.source.run import read_blocks, rejecter
 from feedline.store.storage import Storage
 
 Work = Callable[[Block, Reject], Any]
+MOST_COPIED_BYTES = 5 << 30
+"""Amazon copies no larger object in one request."""
 
 
 def _data(block: Block, reject: Reject) -> pa.RecordBatch:
@@ -28,6 +31,10 @@ class Outbox:
     """Where each shard waits, by its name within the export."""
 
     def send(self, path: str) -> str:
+        if (
+            size := os.path.getsize(path)
+        ) > MOST_COPIED_BYTES:  # Later, the old export would be gone already.
+            raise UsageError(f"a bucket cannot copy a shard of {size:,} bytes into place; lower shard_size")
         self.storage.upload(path, sent := f"{self.folder}/{os.path.basename(path)}")
         os.unlink(path)
         return sent

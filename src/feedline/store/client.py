@@ -14,6 +14,8 @@ _PART_BYTES, _MOST_PARTS = 8 << 20, 9_000
 _CREDENTIAL_SERVICES = re.compile(
     r"/latest/(api/token|meta-data)|/computeMetadata/|/metadata/identity/|TokenRequest"
 )
+_DELETE_STATUSES = {"AccessDenied": 403, "NoSuchKey": 404, "InternalError": 500, "SlowDown": 503}
+"""A bulk delete is answered with 200, and a code for each object that failed."""
 
 
 class Stat(NamedTuple):
@@ -59,6 +61,8 @@ class Client:
             return Failure(0, "no credentials", text)
         if status:
             return Failure(int(status[1]), code[1] if code else "", text)
+        if refused := re.search(r"DeleteObjects request failed.*\(code: (\w+)\)", whole):
+            return Failure(_DELETE_STATUSES.get(refused[1], 400), refused[1], text)
         if "non-partial response" in whole or "Range request not supported" in whole:
             return Failure(0, "no ranges", text)
         if "redirect" in text:
