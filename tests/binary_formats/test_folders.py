@@ -103,3 +103,23 @@ def test_images_outside_class_folders_have_no_label(tmp_path):
     make(tmp_path, "flat/1.jpg", "mixed/train/a/2.jpg", "mixed/train/b/3.jpg", "mixed/test/4.jpg")
     assert fl.read(tmp_path / "flat").schema.names == ["filename", "image"]
     assert list(labels(tmp_path / "mixed").values()) == [None, 0, 1]
+
+
+def test_classes_as_a_dict_give_their_numbers_and_a_set_is_refused(tmp_path):
+    make(tmp_path, "ant/1.jpg", "bee/2.jpg")
+    assert labels(tmp_path, classes={"ant": 1, "bee": 0}) == {"ant/1.jpg": 1, "bee/2.jpg": 0}
+    with pytest.raises(UsageError, match="numbers 0 to 1"):
+        fl.read(tmp_path, classes={"ant": 1, "bee": 2})
+    with pytest.raises(UsageError, match="give a list"):
+        fl.read(tmp_path, classes={"ant", "bee"})
+
+
+def test_images_from_browsers_and_phones_are_rows_too(tmp_path):
+    make(tmp_path, "ant/1.jpg", "ant/2.jfif", "bee/3.HEIC")
+    assert labels(tmp_path) == {"ant/1.jpg": 0, "ant/2.jfif": 0, "bee/3.HEIC": 1}
+
+
+def test_a_list_of_columns_points_to_select(tmp_path):
+    make(tmp_path, "a.csv")
+    with pytest.raises(UsageError, match="use .select"):
+        fl.read(tmp_path, columns=["a"])

@@ -93,3 +93,17 @@ def test_a_damaged_shard_never_looks_shorter(tmp_path, damage, message):
     (tmp_path / "a.tar").write_bytes(damage((tmp_path / "a.tar").read_bytes()))
     with pytest.raises(DataError, match=f"a.tar.*{message}"):
         fl.read(tmp_path / "a.tar").to_arrow()
+
+
+@pytest.mark.parametrize("size", [1, 5_000_000])
+def test_a_sample_whose_files_lie_apart_is_an_error(tmp_path, size):
+    pack(
+        tmp_path / "a.tar", [("1.jpg", bytes(size)), ("2.jpg", bytes(size)), ("1.cls", b"0"), ("2.cls", b"1")]
+    )
+    with pytest.raises(DataError, match="a.tar.*'1' are not neighbours.*--sort=name"):
+        fl.write(fl.read(tmp_path / "a.tar"), tmp_path / "s")
+
+
+def test_whole_samples_may_repeat_a_key(tmp_path):
+    pack(tmp_path / "a.tar", [("1.txt", b"a"), ("1.cls", b"0"), ("2.txt", b"b"), ("1.txt", b"c")])
+    assert fl.read(tmp_path / "a.tar").to_arrow()["txt"].to_pylist() == ["a", "b", "c"]

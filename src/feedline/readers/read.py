@@ -44,6 +44,10 @@ def read(
     The format comes from the name unless given. `columns` declares types, and the others are inferred without
     loss. `names` is for files without a header. Other options belong to the format.
     """
+    if columns is not None and not isinstance(columns, Mapping):
+        raise UsageError(
+            "columns declares types, as in {'id': 'int32'}; to keep only some columns, use .select"
+        )
     paths = [path] if isinstance(path, str | os.PathLike) else list(path)
     options |= {} if names is None else {"names": names}
     if paths and format is None and not options and all(names_store(each, storage_options) for each in paths):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 import numpy as np
@@ -16,7 +16,20 @@ from feedline.source.base import Planned, Source
 from feedline.source.files import InputFile, is_hidden
 from feedline.source.partition import Plan
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif")
+SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".avif",
+)
+SUFFIXES += (".jfif", ".jpe", ".heic", ".heif")  # Browsers and phones save these, and none may go missing.
 _SPLIT = re.compile(r"(.*[-_ ])?(train|test|val|valid|validation|dev|eval)(ing|_?set)?([-_ ]?\d+)?", re.I)
 
 
@@ -29,7 +42,7 @@ def pick(files: list[InputFile]) -> list[InputFile]:
     return [file for file in files if not file.listed or file.name.lower().endswith(SUFFIXES)]
 
 
-def read(files: list[InputFile], classes: Sequence[str] | None = None) -> Source:
+def read(files: list[InputFile], classes: Sequence[str] | Mapping[str, int] | None = None) -> Source:
     """`classes` fixes the numbering. By default it is that of the sorted class folders of every split."""
     schema = pa.schema([("filename", pa.large_string()), ("image", pa.large_binary())])
     folders = [file.location.rpartition("/")[0] for file in files]
@@ -37,7 +50,7 @@ def read(files: list[InputFile], classes: Sequence[str] | None = None) -> Source
     if not homes and classes is None:
         return Planned(Plan(schema, partitions_of(files, schema), ["images"], files))
     homes = homes or {folder: folder for folder in folders}
-    names = _class_names(set(homes.values()), files[0]) if classes is None else list(classes)
+    names = _class_names(set(homes.values()), files[0]) if classes is None else _in_order(classes)
     numbers = {name: number for number, name in enumerate(names)}
     if len(numbers) < len(names) or isinstance(classes, str):
         raise UsageError(f"classes must be a list of different names, not {classes!r}")
@@ -48,6 +61,16 @@ def read(files: list[InputFile], classes: Sequence[str] | None = None) -> Source
     column = from_numpy(labels) if labels.min() >= 0 else pa.array(labels, mask=labels < 0)
     schema = schema.append(with_classes(pa.field("label", pa.int64()), names))
     return Planned(Plan(schema, partitions_of(files, schema, column), ["images"], files))
+
+
+def _in_order(classes: Sequence[str] | Mapping[str, int]) -> list[str]:
+    if isinstance(classes, set | frozenset):
+        raise UsageError("classes is a set, whose order changes from run to run; give a list")
+    if not isinstance(classes, Mapping):
+        return list(classes)
+    if set(classes.values()) != set(range(len(classes))):
+        raise UsageError(f"classes must give its names the numbers 0 to {len(classes) - 1}, not {classes!r}")
+    return sorted(classes, key=classes.__getitem__)
 
 
 def _is_split(folder: str) -> bool:

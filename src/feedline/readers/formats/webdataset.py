@@ -1,6 +1,7 @@
 """WebDataset: tar files in which neighbours of one name are a row, with a column for each suffix."""
 
 import io
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -72,10 +73,12 @@ class _Shard(Partition):
     guessed: bool = False
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
-        first = 1
+        first, keys = 1, defaultdict[str, list[pa.Array]](list)
         with parsing(self.file, "tar", ValueError):
             for window in self._windows():
                 data = _samples(*window)
+                for name, column in zip(data.schema.names, data.columns):
+                    keys[name].append(data[0].filter(column.is_valid()) if column.null_count else data[0])
                 block = self._decoded(Block(data, numbered(self.file.path, first)), reject)
                 first += len(data)
                 if self.schema is not None:
@@ -86,6 +89,7 @@ class _Shard(Partition):
                         raise WrongGuess
                     block.data = conform(block.data, self.schema)
                 yield block
+            _check_together(keys)
 
     def _windows(self) -> Iterator[tuple[Array, Rows, Array]]:
         """Bytes of the file, with the members of the whole samples in them and their names."""
@@ -161,6 +165,25 @@ def _samples(data: Array, members: Rows, names: Array) -> pa.RecordBatch:
             places[rows[own]] = np.arange(len(own))
             columns[name] = columns[name].take(pa.array(places, mask=places < 0))
     return pa.record_batch(columns)
+
+
+def _check_together(keys: dict[str, list[pa.Array]]) -> None:
+    """`keys` has those of the rows with each suffix. Rows of one key that share no suffix are one torn sample."""
+    if len({sum(map(len, each)) for each in keys.values()}) < 2:
+        return
+    import pyarrow.compute as pc
+
+    def repeated(name: str) -> pa.Array:
+        counted = pa.chunked_array(keys[name]).value_counts()
+        return counted.field("values").filter(pc.greater(counted.field("counts"), 1))
+
+    torn = repeated("__key__")
+    for name in keys.keys() - {"__key__"}:
+        torn = torn.filter(pc.invert(pc.is_in(torn, repeated(name))))
+    if len(torn):
+        raise ValueError(
+            f"the files of the sample {torn[0].as_py()!r} are not neighbours; pack them with tar --sort=name"
+        )
 
 
 def _decode(name: str, column: pa.Array) -> pa.Array:
