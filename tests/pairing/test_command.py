@@ -88,3 +88,12 @@ def test_the_example_runs_with_files_and_without(inputs, tmp_path):
         )
         assert done.stdout.startswith(f"{count} pairs"), done.stderr
     assert pq.read_schema(tmp_path / "out.parquet").names == COLUMNS
+
+
+def test_the_index_of_a_filtered_frame_is_not_carried(inputs):
+    for path in inputs:
+        pd.read_parquet(path).iloc[[2, 0, 1], :2].to_parquet(path)
+        assert "__index_level_0__" in pq.read_schema(path).names
+    table = fl.pair(*inputs, names=("hip", "cuda")).to_arrow()
+    assert table.column_names == COLUMNS
+    assert table["cuda_content"].to_pylist() == ["// b.cu", "// a.cuh"]

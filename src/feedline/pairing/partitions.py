@@ -1,5 +1,6 @@
 """The rows of a pairing: left rows as they come, each with its partner fetched by position."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +24,7 @@ from feedline.source.partition import Block, Partition, Reject, numbered, raise_
 
 _BLOCK_BYTES, _CARRIED_BYTES = 4 << 20, 64 << 20
 _LEFT, _RIGHT = range(2)
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 @dataclass
@@ -59,15 +61,23 @@ def cut(sides: Sequence[Side], matching: Matching, columns: Columns) -> list["Pa
 
 
 def columns_of(sides: Sequence[Side]) -> Columns:
-    names = [{name: f"{side.label}_{name}" for name in side.plan.schema.names} for side in sides]
+    schemas = list(map(_carried, sides))
+    names = [{name: f"{side.label}_{name}" for name in schema.names} for side, schema in zip(sides, schemas)]
     fields = [
         each.with_name(own[each.name]).with_nullable(True)
-        for side, own in zip(sides, names)
-        for each in side.plan.schema
+        for schema, own in zip(schemas, names)
+        for each in schema
     ]
-    contents = [content_columns(side.plan.schema, side.on) for side in sides]
+    contents = [content_columns(schema, side.on) for side, schema in zip(sides, schemas)]
     block_rows = max(1, _BLOCK_BYTES // sum(side.row_bytes for side in sides))
     return Columns(pa.schema(fields), names, contents, block_rows)
+
+
+def _carried(side: Side) -> pa.Schema:
+    """Without the unnamed index that pandas saves with a frame that was filtered or sorted."""
+    return pa.schema(
+        each for each in side.plan.schema if each.name == side.on or not _PANDAS_INDEX.fullmatch(each.name)
+    )
 
 
 @dataclass(eq=False)
