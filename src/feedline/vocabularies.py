@@ -17,7 +17,7 @@ from feedline.batch.batch import Batch
 from feedline.batch.frameworks import as_numpy
 from feedline.batch.retype import CAST_ERRORS, to_plain
 from feedline.batch.types import check_columns, plain_type, type_name
-from feedline.errors import DataError, UnsupportedTypeError, UsageError
+from feedline.errors import DataError, NotFoundError, UnsupportedTypeError, UsageError
 from feedline.kernels.lookup import find
 from feedline.source.files import PathLike
 from feedline.source.memory import as_source
@@ -102,10 +102,14 @@ class Vocabulary:
         kind = _kind_of(pa.field(self.column, self._values.type))
         saved = {"column": self.column, "kind": kind, "first_id": _FIRST_ID}
         saved |= {"values": self._values.to_pylist(), "counts": self._counts.tolist()}
-        write_whole(os.path.abspath(os.path.expanduser(path)), json.dumps(saved, ensure_ascii=False).encode())
+        location = os.path.abspath(os.path.expanduser(path))
+        os.makedirs(os.path.dirname(location), exist_ok=True)
+        write_whole(location, json.dumps(saved, ensure_ascii=False).encode())
 
     @classmethod
     def load(cls, path: PathLike) -> "Vocabulary":
+        if not os.path.isfile(os.path.expanduser(path)):
+            raise NotFoundError(f"there is no saved vocabulary at {path}")
         with open(os.path.expanduser(path), "rb") as file:
             try:
                 saved = json.load(file)

@@ -143,3 +143,9 @@ def test_times_off_the_grid_and_absurd_gaps():
 @pytest.mark.parametrize("count", [0, 1])
 def test_next_to_nothing(gaps, count):
     assert len(one(np.arange(count), gaps=gaps)) == count
+
+
+def test_several_id_columns_are_refused():
+    rows = {"shop": ["a"], "item": ["b"], "day": [1], "sold": [2]}
+    with pytest.raises(fl.FeedlineError, match="each name one column"):
+        fl.series.from_long(rows, ["shop", "item"], "day", "sold")

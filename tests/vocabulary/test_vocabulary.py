@@ -104,3 +104,13 @@ def test_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(fl.FeedlineError, match=message):
             call()
+
+
+def test_a_new_folder_a_missing_file_and_a_list_of_columns(tmp_path):
+    path = tmp_path / "new" / "cities.json"
+    with pytest.raises(fl.FeedlineError, match="no saved vocabulary"):
+        fl.Vocabulary.load(path)
+    fl.vocabulary({"city": ["Oslo"]}, "city").save(path)
+    assert fl.Vocabulary.load(path).counts == {"Oslo": 1}
+    with pytest.raises(fl.FeedlineError, match="there is no column"):
+        fl.vocabulary({"city": ["Oslo"]}, ["city"])

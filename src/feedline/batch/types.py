@@ -200,6 +200,6 @@ def unify_schemas(schemas: Sequence[pa.Schema], origins: Sequence[str]) -> pa.Sc
 def check_columns(names: Sequence[str], available: Sequence[str]) -> None:
     known = set(available)
     for name in names:
-        if name not in known:
+        if not isinstance(name, str) or name not in known:
             listed = ", ".join(map(repr, available[:30])) + (", ..." if len(available) > 30 else "")
             raise ColumnError(f"there is no column {name!r}; the columns are {listed}")

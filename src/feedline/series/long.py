@@ -41,6 +41,8 @@ def from_long(
     With `"fill"`, the last value is repeated, and `filled` is true there.
     """
     check_choice(gaps, "gaps", "error", "split", "fill")
+    if not isinstance(time, str) or not isinstance(id, str | None):
+        raise UsageError("id and time each name one column; join several into one with .map")
     names = [values] if isinstance(values, str) else list(values)
     if not names:
         raise UsageError("values must name one or more columns")
