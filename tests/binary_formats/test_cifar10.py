@@ -100,3 +100,11 @@ def test_a_pickle_of_something_else(tmp_path):
     (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"data": [1], "labels": [1]}))
     with pytest.raises(DataError, match=r"uint8 \[n, 3072\]"):
         fl.read(tmp_path / "data_batch_1").to_arrow()
+
+
+@pytest.mark.parametrize("format", [None, "cifar10"])
+def test_the_packed_download_is_not_taken_for_a_webdataset(tmp_path, format):
+    (tmp_path / "cifar-10-python.tar.gz").write_bytes(gzip.compress(bytes(1024)))
+    for path in (tmp_path, tmp_path / "cifar-10-python.tar.gz"):
+        with pytest.raises(UsageError, match="unpack it"):
+            fl.read(path, format)

@@ -21,22 +21,27 @@ from feedline.source.partition import Block, Partition, Plan, Reject, numbered
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _SHAPE, _RECORD_BYTES, _BLOCK_ROWS = (3, 32, 32), 3073, 1024
 _BATCH = re.compile(r"(?:.*/)?(?:(data_batch_\d+)|test_batch)[^/.]*(\.bin)?(\.gz|\.zst|\.bz2)?", re.I)
+_DOWNLOAD = re.compile(r"cifar-10-(python|binary)\.tar(\.gz)?", re.I)
 _SCHEMA = pa.schema(
     [("image", tensor_type(pa.uint8(), _SHAPE)), with_classes(pa.field("label", pa.int64()), CLASSES)]
 )
 
 
 def claims(files: list[InputFile]) -> bool:
-    return len(files) < 16 and any(_BATCH.fullmatch(file.name) for file in files)
+    return len(files) < 16 and any(
+        _BATCH.fullmatch(file.name) or _DOWNLOAD.fullmatch(file.name) for file in files
+    )
 
 
 def pick(files: list[InputFile]) -> list[InputFile]:
     picked = [file for file in files if not file.listed or _BATCH.fullmatch(file.name)]
-    return picked or [file for file in files if file.suffix == ".bin"]
+    return picked or [file for file in files if file.suffix in (".bin", ".tar")]
 
 
 def read(files: list[InputFile], split: str | None = None) -> Source:
     """`split` is "train" or "test". A folder that has both needs it."""
+    if archives := [file.path for file in files if file.suffix == ".tar"]:
+        raise UsageError(f"{archives[0]} is an archive; unpack it with tar -xf, and read its folder")
     matches = [_BATCH.fullmatch(file.name) for file in files]
     splits = [match and ("train" if match[1] else "test") for match in matches]
     if split is None and len({each for each, file in zip(splits, files) if file.listed}) > 1:
