@@ -199,12 +199,8 @@ def grain(columns, folder, batch_size):
 def torch_loader(dataset, batch_size):
     from torch.utils.data import DataLoader
 
-    loaders = [
-        DataLoader(dataset, batch_size, collate_fn=stack, num_workers=workers, persistent_workers=workers > 0)
-        for workers in (0, 2)
-    ]
-    best = max(loaders, key=lambda loader: rate(lambda: loader, length, repeat=1))
-    return lambda: best
+    loader = DataLoader(dataset, batch_size, collate_fn=stack, num_workers=2, persistent_workers=True)
+    return lambda: loader
 
 
 LIBRARIES = {"Hugging Face": hugging_face, "Lance": lance}

@@ -89,6 +89,8 @@ def test_a_long_generator_waits_on_disk(tmp_path):
         ({"a": [2**53 + 1, 0.5]}, "column 'a'"),
         ({"a": [True, 0.5]}, "column 'a'"),
         ({"a": ["x", b"y"]}, "column 'a'"),
+        ({"a": [[{"k": "x"}], None, [{"k": b"y"}]]}, "column 'a'"),
+        ({"a": [[0.5], [True]]}, "column 'a'"),
         ({"a": np.array([1j])}, "column 'a'"),
         ([{"a": 2**53 + 1}] * 100 + [{"a": 0.5}], "column 'a'"),
         ([(1, 2)], "must be a dict"),

@@ -1,6 +1,7 @@
 """Python values, as users hand them over, to Arrow columns. No value is changed on the way."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -54,22 +55,35 @@ def _from_sequence(values: list[Any], stack: bool) -> pa.Array:
             absent = np.array([array is None for array in arrays])
             return column.take(pa.array(np.cumsum(~absent) - 1, mask=absent))
         values = [None if array is None else array.tolist() for array in arrays]
-    # Arrow would turn text beside bytes into bytes, True beside a float into 1.0, and cut a time off a date.
-    families = {_FAMILIES.get(kind.__name__) for kind in kinds} - {None}
-    if len(families) > 1:
-        raise ValueError("it mixes " + " and ".join(sorted(kind.__name__ for kind in kinds)))
-    if (
-        "moment" in families
-        and len({getattr(value, "tzinfo", None) is None for value in values if value is not None}) > 1
-    ):
-        raise ValueError("it mixes times with and without a time zone")
     try:
         column = pa.array(values)
     except OverflowError:
         if kinds != {int}:
             raise
         column = pa.array(values, pa.uint64())
+    _check_unmixed(values, column.type)
     return to_plain(column) if isinstance(column, pa.ChunkedArray) else column
+
+
+def _check_unmixed(values: Iterable[Any], kind: pa.DataType) -> None:
+    """Arrow would turn text beside bytes into bytes, True beside a float into 1.0, and cut a time off a date."""
+    present = (value for value in values if value is not None)
+    if pa.types.is_struct(kind):
+        records = list(present)
+        for field in kind:
+            _check_unmixed((record.get(field.name) for record in records), field.type)
+    elif pa.types.is_list(kind):
+        _check_unmixed(chain.from_iterable(present), kind.value_type)
+    elif pa.types.is_floating(kind) or pa.types.is_binary(kind) or pa.types.is_temporal(kind):
+        values = list(values)
+        names = {each.__name__ for each in set(map(type, values))}
+        if len({_FAMILIES[name] for name in names if name in _FAMILIES}) > 1:
+            raise ValueError("it mixes " + " and ".join(sorted(names - {"NoneType"})))
+        if (
+            "datetime" in names
+            and len({getattr(each, "tzinfo", None) is None for each in filter(None, values)}) > 1
+        ):
+            raise ValueError("it mixes times with and without a time zone")
 
 
 _FAMILIES = {"str": "text", "bytes": "bytes", "bool": "truth", "int": "number", "float": "number"}

@@ -34,6 +34,10 @@ def save(source: Any, args: argparse.Namespace, export_as: str | None = None, **
     if is_export := bool(export_as or export_format(destination)):
         exported = fl.export(source, destination, format=export_as, **options)
         rows, rejects = exported.rows, exported.rejects
+    elif destination.lower().endswith((".csv", ".tsv", ".json", ".txt", ".npy", ".tar", ".xlsx")):
+        raise UsageError(
+            f"feedline does not export {destination}; name it .parquet, .jsonl, .h5, .npz or .feed"
+        )
     elif unknown := options.keys() - {"shard_size", "on_error", "progress", "mode", "compression"}:
         raise UsageError(f"--{min(unknown).replace('_', '-')} is for exports; name DEST .h5 or give --to")
     else:

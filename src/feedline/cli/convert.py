@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> None:
     options = {
         name.replace("-", "_"): _value(text) for name, text in _pairs(args.option, "--option NAME=VALUE")
     }
+    if taken := options.keys() & {"path", "format", "columns", "names"}:
+        raise UsageError(f"{min(taken)} is not an --option; see `feedline convert --help`")
     names = args.names.split(",") if args.names else None
     # The layout's own input is a TSV file whose tensors only that format decodes.
     raw_regions = (

@@ -83,8 +83,8 @@ def find_files(
 ) -> list[InputFile]:
     """The files that paths, URLs, folders and globs name, in the order given and then by name."""
     found: list[InputFile] = []
-    for path in map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        if is_url(path):
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        if is_url(path := os.fspath(given)):
             from feedline.source.remote_files import find_remote
 
             found += find_remote(path, storage_options)
