@@ -7,6 +7,7 @@ import feedline as fl
 
 DENSE = {
     "id": np.arange(24, dtype=np.int32),
+    "token": np.arange(2**16 - 24, 2**16, dtype=np.uint16),
     "half": np.linspace(0, 1, 24, dtype=np.float16),
     "image": np.arange(24 * 6, dtype=np.uint8).reshape(24, 2, 3),
 }

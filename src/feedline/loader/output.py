@@ -1,6 +1,7 @@
 """Batches in the form that was asked for: framework, device, and a leading axis for simulated ranks."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ class Output:
             self.device = _torch_device(self._torch, device)
             # Resident rows are gathered on the training stream, and leave nothing to overlap.
             if self.device.type == "cuda" and not resident:
-                self._stream = self._torch.cuda.Stream(self.device)
+                self._stream = _copy_stream(self._torch, self.device)
 
     def convert(self, batches: list[Any]) -> tuple[list[Any], Any]:
         """The batches, and on CUDA the event that marks the end of their copy. Any thread may call it."""
@@ -85,6 +86,12 @@ class Output:
                     value.record_stream(stream)  # Or the side stream could reuse its memory in mid-step.
 
 
+@cache
+def _copy_stream(torch: Any, device: Any) -> Any:
+    """PyTorch reuses freed memory only within its stream, so a new stream for each epoch would hold ever more."""
+    return torch.cuda.Stream(device)
+
+
 def _torch_device(torch: Any, name: Any) -> Any:
     try:
         device = torch.device(name)
@@ -94,6 +101,8 @@ def _torch_device(torch: Any, name: Any) -> Any:
         return device
     if not torch.cuda.is_available():
         raise UsageError(f"device={name!r} cannot be used: PyTorch finds no CUDA device")
+    if (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise UsageError(f"device={name!r} cannot be used: the last CUDA device is cuda:{count - 1}")
     return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device
 
 

@@ -35,16 +35,22 @@ class Resident:
 
     def batches(self, request: Request) -> list[Batch]:
         places = self._torch.from_numpy(np.searchsorted(self._rows, request.rows))
-        if self._device.type == "cuda":
-            places = places.pin_memory()
-        places = places.to(self._device, non_blocking=True)
+        # Only a pinned block is sure to be kept until the copy from it is over.
+        is_cuda = self._device.type == "cuda"
+        places = (places.pin_memory() if is_cuda else places).to(self._device, non_blocking=is_cuda)
         sizes = np.diff(request.bounds).tolist()
-        pieces = [column[places].split(sizes) for column in self._columns.values()]
+        pieces = [self._gather(column, places).split(sizes) for column in self._columns.values()]
         batches = [Batch(zip(self._columns, values)) for values in zip(*pieces)]
         for batch, (start, stop) in zip(batches, pairwise(request.bounds)):
             batch._rows, batch._seeds = request.rows[start:stop], request.seed_key
             batch._lengths, batch._left = {}, ()
         return batches
+
+    def _gather(self, column: Any, places: Any) -> Any:
+        if column.dtype.is_signed or column.itemsize == 1:
+            return column[places]
+        # PyTorch promises few operations on wide unsigned types.
+        return column.view(getattr(self._torch, f"int{8 * column.itemsize}"))[places].view(column.dtype)
 
 
 def _check_constant(batch: Batch, in_other_epoch: Batch) -> None:

@@ -51,8 +51,10 @@ def from_all_ranks(gradients: Any, job: Job, group: Any) -> Any:
             f"but in CDGraB's process group this is rank {found[0]} of {found[1]}"
         )
     own = (torch.tensor(gradients) if isinstance(gradients, np.ndarray) else gradients).contiguous()
-    if distributed.get_backend(group) == "nccl" and not own.is_cuda:
-        own = own.cuda()
+    # Such as "cuda:nccl". `get_backend` says "undefined" where PyTorch chose the backend itself.
+    devices = [pair.partition(":")[0] for pair in distributed.get_backend_config(group).split(",")]
+    if own.device.type not in devices:
+        own = own.to(devices[0])
     gathered = own.new_empty((job.world_size, *own.shape[1:]))
     distributed.all_gather(list(gathered.split(1)), own, group=group)
     return gathered
