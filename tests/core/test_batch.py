@@ -143,12 +143,3 @@ def test_collate_pads_like_a_batch(dataset):
         for name in ("id", "x", "tokens"):
             np.testing.assert_array_equal(batch[name].numpy(), expected[name], strict=True)
         assert batch.mask("tokens").tolist() == expected.mask("tokens").tolist()
-
-
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_a_batch_too_large_for_the_cache(tmp_path, side):
-    random = np.random.default_rng(0)
-    rows = [random.random((count, 4096), np.float32) for count in random.integers(0, 9, 60)]
-    batch = fl.write({"v": rows}, tmp_path / "store").pad("v", side=side)[:]
-    np.testing.assert_array_equal(batch["v"][batch.mask("v")], np.concatenate(rows))
-    assert batch["v"].nbytes > 7e6 and not batch["v"][~batch.mask("v")].any()

@@ -14,7 +14,6 @@ from feedline.errors import UsageError
 from feedline.kernels import gather
 
 _KEY = b"feedline.pad"
-_STREAM_BYTES = 4 << 20
 
 
 class Pad(NamedTuple):
@@ -83,8 +82,6 @@ def plan_padding(
     if pad.value != 0:
         fill = int.from_bytes(pad.filler(dtype, name).tobytes(), "little", signed=True)
         op[gather.FILL], op[gather.FILL_WIDTH] = fill, dtype.itemsize
-    elif buffer.size >= _STREAM_BYTES * len(spans) and not (buffer.address | item_bytes) % 64:
-        op[gather.KIND] = gather.STREAMED
     return Pieces(values, [lengths[a:b] for a, b in spans], pad)
 
 

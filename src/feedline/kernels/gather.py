@@ -14,23 +14,11 @@ from numpy.typing import NDArray
 
 from feedline.kernels.checksum import BASE, BLOCK_BITS, BLOCK_BYTES, FLAGS, SIZE, verify_range
 from feedline.kernels.compile import helper, kernel
-from feedline.kernels.memory import (
-    choose,
-    copy,
-    fence,
-    load8,
-    load64,
-    prefetch,
-    store8,
-    store64,
-    stream_line,
-    zero,
-)
+from feedline.kernels.memory import choose, copy, load8, load64, prefetch, store8, store64, zero
 
 Words = NDArray[np.int64]
 
-# STREAMED is PADDED with zeros, in whole cache lines, for batches that are too large to stay in the cache.
-DIRECT, VALUES, PADDED, OFFSETS, BITS, STREAMED = range(6)
+DIRECT, VALUES, PADDED, OFFSETS, BITS = range(5)
 
 # An op's fields. SLOT is its buffer. PARENT is the RUN of the offsets above it, or -1, and SCALE is its items
 # for each item of that list. RUN is its row in `runs`; DIRECT ops have none. FILL is the padding's bytes.
@@ -176,14 +164,6 @@ def place(ops: Words, runs: Words, lengths: Words) -> None:
                         out + (done >> 3), (load8(out + (done >> 3)) if done & 7 else 0) | bit << (done & 7)
                     )
                     done += 1
-            elif kind == STREAMED:
-                size, spare = items * width, (lengths[run, i] - items) * width
-                first, padding = out + spare * ops[j, LEFT], out + size * (1 - ops[j, LEFT])
-                for k in range(0, size, 64):
-                    stream_line(first + k, source + k, True)
-                for k in range(0, spare, 64):
-                    stream_line(padding + k, out, False)
-                out += size + spare
             elif kind == OFFSETS:
                 for k in range(items):
                     done += load64(source + 8 * k + 8) - load64(source + 8 * k)
@@ -204,5 +184,3 @@ def place(ops: Words, runs: Words, lengths: Words) -> None:
                         copy(padding + done, padding, done if 2 * done < spare else spare - done)
                         done *= 2
                 out += size + spare
-        if kind == STREAMED:
-            fence()

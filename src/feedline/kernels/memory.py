@@ -50,30 +50,6 @@ def copy(_: Any, to: Any, source: Any, size: Any) -> Any:
 
 
 @intrinsic
-def stream_line(_: Any, to: Any, source: Any, keep: Any) -> Any:
-    """Write 64 bytes past the cache, at a multiple of 64: those at `source`, or zeros unless `keep`."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        line = ir.VectorType(ir.IntType(64), 8)
-        value = builder.load(builder.inttoptr(args[1], line.as_pointer()), align=1)
-        value = builder.select(args[2], value, line(None))
-        store = builder.store(value, builder.inttoptr(args[0], line.as_pointer()), align=64)
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
-
-    return types.void(types.int64, types.int64, types.boolean), build
-
-
-@intrinsic
-def fence(_: Any) -> Any:
-    """Make streamed lines visible to other threads."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.fence("seq_cst")
-
-    return types.void(), build
-
-
-@intrinsic
 def zero(_: Any, to: Any, size: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         cgutils.memset(builder, builder.inttoptr(args[0], _BYTE_POINTER), args[1], 0)
