@@ -108,3 +108,13 @@ def test_a_source_is_encoded_and_expanded_in_small_blocks(tmp_path):
     assert (len(dataset), dataset.rejects[0]["line"]) == (2500, 2501)
     dense = fl.read(tmp_path / "s").map(codec.expand).to_arrow()
     assert len(dense) == 2500 and max(batch.nbytes for batch in dense.to_batches()) < 20e6
+
+
+def test_the_command_passes_over_empty_lines(tmp_path, cli):
+    (tmp_path / "a.txt").write_text("return:v0\n\nreturn:v1\n\n")
+    assert (
+        cli("encode", tmp_path / "a.txt", tmp_path / "out", "--grammar", "programs", "--skip-bad").returncode
+        == 0
+    )
+    dataset = fl.open(tmp_path / "out")
+    assert (len(dataset), [reject["line"] for reject in dataset.rejects]) == (1, [3])

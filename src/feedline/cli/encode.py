@@ -40,6 +40,9 @@ def run(args: argparse.Namespace) -> None:
     codec = _codec(args)
     is_table = args.column or all(names_store(path, None) for path in args.sources)
     source = fl.read(args.sources, format=args.format or (None if is_table else "text"))
+    # In a grammar of the user's, the empty string may be a sentence.
+    if not is_table and args.grammar in ("programs", "molecules"):
+        source = source.filter(_is_not_empty, version=1)
     source = source.map(codec.compact(args.column or "text"))
     if not export_format(args.destination):
         if args.phase or args.seed is not None:
@@ -79,3 +82,11 @@ def _codec(args: argparse.Namespace) -> Any:
     if args.rules or not options:
         raise UsageError("--grammar FILE needs --max-steps, and takes no --rules")
     return fl.grammar.Codec(args.grammar, args.max_steps, spaces=not args.no_spaces)
+
+
+def _is_not_empty(batch: "fl.Batch") -> Any:
+    from feedline.batch.arrays import offsets_of
+    from feedline.source.transform import arrow_column
+
+    offsets = offsets_of(arrow_column(batch, "text"))
+    return offsets[1:] > offsets[:-1]
