@@ -39,7 +39,7 @@ def line(row):
         shown = f"{ratio(row):.2f}x" if ratio(row) < 10 else f"{ratio(row):,.0f}x"
     if row["target"]:
         target = f"{row['target']:.3g}x" if named else figure(row["target"])
-        target += " **missed**" * misses_target(row)
+        target += " **missed**" if misses_target(row) else ""
     if row["limit"]:
         limit = f"{advantage(row, row['limit'][1]):.0%} of {row['limit'][0]}"
     cells = [row["workload"], row["unit"], figure(row["feedline"]), *(named[:1] or [""]), shown, target]

@@ -5,6 +5,7 @@ arrays, lists of arrays (ragged, and padded in batches) or lists of text.
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +15,7 @@ from harness import import_mosaic, rate, seconds
 import feedline as fl
 
 RANDOM = np.random.default_rng(0)
-TAKE_SPEEDS = {}
+LANCE_SPEEDS = {}
 
 
 def length(columns):
@@ -84,36 +85,34 @@ def hugging_face(columns, folder, batch_size):
     return lambda: (convert(dataset[rows.tolist()]) for rows in shuffled(len(dataset), batch_size))
 
 
-def best_take(dataset, batch_size, folder):
-    """Lance is fastest with many batches for each take, but how many depends on the rows."""
-    speeds = TAKE_SPEEDS.setdefault((folder, batch_size), {})
-    for take in () if speeds else batch_size * 4 ** np.arange(8):
-        rows = next(shuffled(len(dataset), take))
-        took = seconds(lambda rows=rows: dataset.take(rows), 2)
-        speeds[take] = len(rows) / took
-        if took > 0.1 or take >= len(dataset):
-            break
-    return max(speeds, key=speeds.get)
-
-
 def lance(columns, folder, batch_size):
     import lance
 
     table, convert = as_table(columns), converter(columns)
-    if not (folder / "lance").exists():
-        lance.write_dataset(table, folder / "lance")
-    dataset = lance.dataset(folder / "lance")
-    take = best_take(dataset, batch_size, folder)
 
-    def fetch(rows):
+    def fetch(dataset, rows):
         taken = dataset.take(rows).combine_chunks().to_batches()[0]
         return [convert(taken.slice(start, batch_size)) for start in range(0, len(rows), batch_size)]
+
+    # It is fastest with many batches for each take, but how many, and in which file format, depends on the rows.
+    speeds = LANCE_SPEEDS.setdefault((folder, batch_size), {})
+    for version in () if speeds else ("2.0", "stable"):
+        path = folder / f"lance-{version}"
+        dataset = lance.write_dataset(table, path, mode="overwrite", data_storage_version=version)
+        for take in batch_size * 4 ** np.arange(8):
+            rows = next(shuffled(len(table), take))
+            took = seconds(partial(fetch, dataset, rows), 2)
+            speeds[path, take] = len(rows) / took
+            if took > 0.04 or take >= len(table):
+                break
+    path, take = max(speeds, key=speeds.get)
+    dataset = lance.dataset(path)
 
     def epoch():
         with ThreadPoolExecutor(2) as pool:
             pending = []
             for rows in shuffled(len(table), take):
-                pending.append(pool.submit(fetch, rows))
+                pending.append(pool.submit(fetch, dataset, rows))
                 if len(pending) > 2:
                     yield from pending.pop(0).result()
             for future in pending:
@@ -208,4 +207,8 @@ ROW_BY_ROW = {"Mosaic": mosaic, "LitData": litdata, "WebDataset": webdataset, "G
 
 
 def rates(libraries, columns, folder, batch_size):
-    return {name: rate(make(columns, folder, batch_size), length) for name, make in libraries.items()}
+    """Lance gets one long spell, because the takes that are under way when a spell ends go uncounted."""
+    return {
+        name: rate(make(columns, folder, batch_size), length, *((1.5, 1) if make is lance else ()))
+        for name, make in libraries.items()
+    }
