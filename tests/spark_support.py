@@ -52,7 +52,11 @@ class Sessions:
         if master != self.master:
             if self.session:
                 self.session.stop()
-            settings = {**_SETTINGS, **dict(settings), "spark.sql.warehouse.dir": str(self.folder / "warehouse")}
+            settings = {
+                **_SETTINGS,
+                **dict(settings),
+                "spark.sql.warehouse.dir": str(self.folder / "warehouse"),
+            }
             self.session = SparkSession.builder.master(master).config(map=settings).getOrCreate()
             self.master = master
         return self.session

@@ -16,7 +16,7 @@ from feedline.store.gather import gather
 from feedline.store.layout import Layout
 from feedline.store.local import open_shard, read_manifest, read_rejects
 from feedline.store.manifest import Manifest
-from feedline.store.mapped import ShardTable
+from feedline.store.mapped import MappedShard, ShardTable
 from feedline.store.storage import Folder, Options, Storage, storage_at
 
 if TYPE_CHECKING:
@@ -84,10 +84,12 @@ class Stored(Store):
     def __init__(self, storage: Folder, manifest: Manifest, verify: bool) -> None:
         super().__init__(storage, manifest, verify)
         buffers = self._layout.buffer_count
-        self._table = ShardTable(
-            (shard.rows for shard in manifest.shards),
-            lambda number: open_shard(storage.path, manifest.shards[number], buffers, verify),
-        )
+
+        def open_mapped(number: int) -> MappedShard:
+            shard = open_shard(storage.path, manifest.shards[number], buffers, verify)
+            return shard.prefer_huge_pages(manifest.bytes)
+
+        self._table = ShardTable((shard.rows for shard in manifest.shards), open_mapped)
 
     def fetch(self, request: Request) -> Chunk:
         return gather(self._table, self._layout, self._pads, request)

@@ -30,8 +30,6 @@ class MappedShard:
 
     def __init__(self, name: str, data: pa.Buffer, sidecar: Sidecar, verify: bool = True) -> None:
         self.name, self.data, self.sidecar = name, data, sidecar
-        if data.size >= HUGE_PAGE:
-            _prefer_huge_pages(data)
         self._flags = np.full(len(sidecar.sums), not verify)
         count, stride = len(sidecar.rows), FILE_WORDS + sidecar.buffers.shape[1]
         self._words = words = np.zeros(1 + count * (2 + stride), np.int64)
@@ -64,6 +62,16 @@ class MappedShard:
                 path, f"{missing} is missing, or the store was replaced after it was opened"
             ) from None
 
+    def prefer_huge_pages(self, store_bytes: int) -> "MappedShard":
+        """Have Linux read it in huge pages: fewer, larger reads, and far fewer misses in the TLB.
+
+        That is only for a store that fits in memory. Otherwise each row would cost a read of megabytes.
+        """
+        if self.data.size >= HUGE_PAGE and store_bytes < _available_bytes():
+            address, size = ctypes.c_void_p(self.data.address), ctypes.c_size_t(self.data.size)
+            _libc.madvise(address, size, mmap.MADV_HUGEPAGE)
+        return self
+
     def damaged_blocks(self) -> list[int]:
         """Check every block afresh."""
         damaged: list[int] = np.flatnonzero(block_sums(self.data) != self.sidecar.sums).tolist()
@@ -90,10 +98,13 @@ class MappedShard:
         ]
 
 
-def _prefer_huge_pages(data: pa.Buffer) -> None:
-    """Have Linux read a cold file in huge pages: fewer, larger reads, and far fewer misses in the TLB."""
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        _libc.madvise(ctypes.c_void_p(data.address), ctypes.c_size_t(data.size), mmap.MADV_HUGEPAGE)
+def _available_bytes() -> int:
+    """The memory that the page cache could take, or 0 where the system does not say."""
+    try:
+        with open("/proc/meminfo") as file:
+            return 1024 * int(file.read().partition("MemAvailable:")[2].split()[0])
+    except (OSError, IndexError):
+        return 0
 
 
 class Mapped:
