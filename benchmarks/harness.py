@@ -59,11 +59,12 @@ def rate(make_iterable, count=len, duration=0.4, repeat=3):
     """
     rates = []
     for _ in range(repeat + 1):
-        done, start = 0, time.perf_counter()
-        while (now := time.perf_counter()) < start + duration:
+        done = 0
+        start = now = time.perf_counter()
+        while now < start + duration:
             for batch in make_iterable():
                 done += count(batch)
-                if time.perf_counter() >= start + duration:
+                if (now := time.perf_counter()) >= start + duration:  # Winding down is not timed.
                     break
         rates.append(done / (now - start))
     return max(rates[1:])

@@ -26,13 +26,15 @@ def falls_short(row):
 
 
 def explained(row, case):
-    """A row that falls short, and has no note of its own, takes the first cause that matches it."""
-    if falls_short(row) and not row["note"]:
-        name = f"{case} {row['workload']}"
-        row["note"] = next(
-            (cause for pattern, cause in SETTINGS["causes"].items() if re.search(pattern, name)), ""
-        )
-    return row
+    """A row that falls short gains the first cause that matches it."""
+    name = f"{case} {row['workload']}"
+    causes = [
+        cause
+        for pattern, cause in SETTINGS["causes"].items()
+        if falls_short(row) and re.search(pattern, name)
+    ]
+    notes = filter(None, [row["note"].rstrip("."), *(cause.rstrip(".") for cause in causes[:1])])
+    return row | {"note": ". ".join(notes)}
 
 
 def update_docs(suites, results, docs):

@@ -99,11 +99,11 @@ def lance(columns, folder, batch_size):
     for version in () if speeds else ("2.0", "stable"):
         path = folder / f"lance-{version}"
         dataset = lance.write_dataset(table, path, mode="overwrite", data_storage_version=version)
-        for take in batch_size * 4 ** np.arange(8):
+        for take in batch_size * 4 ** np.arange(10):
             rows = next(shuffled(len(table), take))
             took = seconds(partial(fetch, dataset, rows), 2)
             speeds[path, take] = len(rows) / took
-            if took > 0.04 or take >= len(table):
+            if took > 0.2 or take >= len(table):
                 break
     path, take = max(speeds, key=speeds.get)
     dataset = lance.dataset(path)
@@ -207,8 +207,8 @@ ROW_BY_ROW = {"Mosaic": mosaic, "LitData": litdata, "WebDataset": webdataset, "G
 
 
 def rates(libraries, columns, folder, batch_size):
-    """Lance gets one long spell, because the takes that are under way when a spell ends go uncounted."""
+    """Lance gets one long spell, because its first take may last a good part of a second."""
     return {
-        name: rate(make(columns, folder, batch_size), length, *((1.5, 1) if make is lance else ()))
+        name: rate(make(columns, folder, batch_size), length, *((2, 1) if make is lance else ()))
         for name, make in libraries.items()
     }
