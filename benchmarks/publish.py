@@ -78,14 +78,13 @@ def draw(rows, docs):
     figure = Figure((8.5, 0.9 + 0.32 * len(rows)), layout="constrained")
     axes = figure.subplots()
     colours = ["#2a6fb0" if ratio >= 2 else "#c98a2b" for ratio in ratios]
-    bars = axes.barh(list(rows), [ratio - 1 for ratio in ratios], left=1, color=colours)
-    labels = [f"{ratio:.2g}x" if ratio < 10 else f"{ratio:.0f}x" for ratio in ratios]
-    axes.bar_label(
-        bars, [f"{x} {table.ranked_peers(row)[0][0]}" for x, row in zip(labels, rows.values())], padding=4
-    )
-    axes.set(xscale="log", xlim=(min(1, *ratios) / 1.05, max(ratios) * 7))
+    axes.barh(list(rows), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    for place, (ratio, row) in enumerate(zip(ratios, rows.values())):
+        shown = f"{ratio:.2g}x" if ratio < 10 else f"{ratio:.0f}x"
+        axes.text(max(ratio, 1) * 1.07, place, f"{shown} {table.ranked_peers(row)[0][0]}", va="center")
+    axes.set(xscale="log", xlim=(min(1, *ratios) / 1.05, max(ratios) * 12))
     axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1x", "2x", "5x", "10x", "20x", "50x", "100x"])
-    axes.set_xlabel("Speed over the fastest peer in the same run (amber: under 2x)")
+    axes.set_xlabel("Speed over the peer that is named, in the same run (amber: under 2x)")
     axes.minorticks_off()
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
