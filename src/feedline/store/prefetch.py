@@ -7,7 +7,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
 from feedline.store.mapped import MappedShard
@@ -58,8 +58,8 @@ class Prefetcher:
                 self._forget_before(late[0])
                 self._urgent += late
             self._hire(len(late) + bool(self._hinted))
-        for future in wait([load.future for load in loads], return_when=FIRST_EXCEPTION).done:
-            future.result()
+        # Even after a failure: a load left running would bring this outage's error to the next fetch.
+        wait([load.future for load in loads])
         return [(load.piece, load.future.result()) for load in loads]
 
     def finished(self) -> Loaded:
