@@ -31,7 +31,9 @@ class Row:
     limit: tuple[str, float] | None = None
     """What the hardware or the bare codec allows, such as `("memory copy", 3e6)`."""
     note: str = ""
-    """The cause, for a row under 2x or short of its target."""
+    """What a reader needs to know of the method."""
+    cause: str = ""
+    """Why the row is under 2x or short of its target. It is shown only when that is so."""
 
 
 def case(function):
@@ -94,6 +96,28 @@ def evict(path):
     for each in files_under(path):
         with open(each, "rb") as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def disk_speed(folder, size):
+    """Bytes a second at which this disk takes a file of `size` bytes, synced: the limit of any durable write."""
+    path, piece = Path(folder) / "limit.bin", os.urandom(min(size, 8 << 20))
+
+    def write():
+        with open(path, "wb", buffering=0) as file:
+            for start in range(0, size, len(piece)):
+                file.write(memoryview(piece)[: size - start])
+                os.posix_fadvise(
+                    file.fileno(), start, len(piece), os.POSIX_FADV_DONTNEED
+                )  # Starts the writing.
+            os.fsync(file.fileno())
+
+    speed = size / seconds(write, before=lambda: remove(path))
+    remove(path)
+    return speed
+
+
+def size_of(path):
+    return sum(each.stat().st_size for each in files_under(path))
 
 
 def run_program(program, *arguments):

@@ -32,6 +32,15 @@ def misses_target(row):
     return ratio(row) < row["target"] if row["peers"] else advantage(row, row["target"]) < 1
 
 
+def falls_short(row):
+    return misses_target(row) or (bool(row["peers"]) and ratio(row) < 2)
+
+
+def remarks(row):
+    shown = [row["note"], row.get("cause", "") if falls_short(row) else ""]
+    return ". ".join(remark[0].upper() + remark[1:].rstrip(".") for remark in shown if remark)
+
+
 def line(row):
     named = [f"{name} {figure(value)}" for name, value in ranked_peers(row)]
     shown = target = limit = ""
@@ -43,4 +52,4 @@ def line(row):
     if row["limit"]:
         limit = f"{advantage(row, row['limit'][1]):.0%} of {row['limit'][0]}"
     cells = [row["workload"], row["unit"], figure(row["feedline"]), *(named[:1] or [""]), shown, target]
-    return "| " + " | ".join([*cells, ", ".join(named[1:]), limit, row["note"]]) + " |"
+    return "| " + " | ".join([*cells, ", ".join(named[1:]), limit, remarks(row)]) + " |"
