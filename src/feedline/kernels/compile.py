@@ -1,13 +1,26 @@
 """How loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import its whole compiler, and SciPy. Compiled code needs only the runtime."""
+        context.refresh = lambda: rtsys.initialize(context)  # Numba holds its compiler's lock meanwhile.
+        try:
+            return super().load_overload(signature, context)
+        finally:
+            del context.refresh
 
 
 def kernel(function: F) -> F:
@@ -16,10 +29,10 @@ def kernel(function: F) -> F:
     Numba's cache watches only the kernel's own file. After editing a `helper` that another file uses,
     run `make clean`.
     """
-    try:
-        return cast(F, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
-        return cast(F, numba.njit(**_OPTIONS)(function))
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
+        compiled._cache = _Cache(function)
+    return cast(F, compiled)
 
 
 def helper(function: F) -> F:
