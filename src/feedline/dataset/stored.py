@@ -17,6 +17,7 @@ from feedline.store.layout import Layout
 from feedline.store.local import open_shard, read_manifest, read_rejects
 from feedline.store.manifest import Manifest
 from feedline.store.mapped import MappedShard, ShardTable
+from feedline.store.paging import Paging
 from feedline.store.storage import Folder, Options, Storage, storage_at
 
 if TYPE_CHECKING:
@@ -83,16 +84,21 @@ class Stored(Store):
 
     def __init__(self, storage: Folder, manifest: Manifest, verify: bool) -> None:
         super().__init__(storage, manifest, verify)
-        buffers = self._layout.buffer_count
+        buffers, paging = self._layout.buffer_count, Paging(manifest.bytes)
 
         def open_mapped(number: int) -> MappedShard:
             shard = open_shard(storage.path, manifest.shards[number], buffers, verify)
-            return shard.prefer_huge_pages(manifest.bytes)
+            paging.advise(shard.data)
+            return shard
 
+        self._paging = paging
         self._table = ShardTable((shard.rows for shard in manifest.shards), open_mapped)
 
     def fetch(self, request: Request) -> Chunk:
-        return gather(self._table, self._layout, self._pads, request)
+        if self._paging.fits:
+            return gather(self._table, self._layout, self._pads, request)
+        with self._paging.fetching(len(request.rows)) as announce:
+            return gather(self._table, self._layout, self._pads, request, announce)
 
     def scan(self, start: int, stop: int) -> list[pa.RecordBatch] | None:
         first, last = self._table.shards_of(np.array([start, stop - 1]))

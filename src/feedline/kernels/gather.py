@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from feedline.kernels.checksum import BASE, BLOCK_BITS, BLOCK_BYTES, FLAGS, SIZE, verify_range
 from feedline.kernels.compile import helper, kernel
-from feedline.kernels.memory import choose, copy, load8, load64, prefetch, store8, store64, zero
+from feedline.kernels.memory import choose, copy, load8, load64, prefetch, store8, store64, will_need, zero
 
 Words = NDArray[np.int64]
 
@@ -69,16 +69,28 @@ def _copy_long(to: int, source: int, size: int, following: int) -> None:
     copy(to + size - 64, source + size - 64, 64)
 
 
+@helper
+def _announce(file: int, start: int, size: int, previous: int) -> int:
+    """Have the disk start on the blocks under a run, unless they end where the `previous` ones did."""
+    first, end = start >> BLOCK_BITS << BLOCK_BITS, (start + size - 1 | BLOCK_BYTES - 1) + 1
+    if load64(file + BASE) + end != previous and 0 <= start < start + size <= load64(file + SIZE):
+        will_need(
+            load64(file + BASE) + first, (end if end < load64(file + SIZE) else load64(file + SIZE)) - first
+        )
+    return load64(file + BASE) + end
+
+
 @kernel
 def resolve(
-    rows: Words, starts: int, shards: int, count: int, ops: Words, places: Words, runs: Words, totals: Words
+    rows: Words, starts: int, shards: int, count: int, ops: Words, runs: Words, totals: Words, announce: int
 ) -> int:
     """Returns DONE, UNMAPPED, or the index of a row that lies in a damaged block.
 
     `starts` and `shards` point to the first row and the description (0 if unmapped) of `count` shards.
     `runs[run, 0]` gets each row's address (in bits for BITS, 0 if all are set), and `runs[run, 1]` its items.
+    The last of `runs` is room to work in. If `announce` is 1, each op first asks the disk for all its rows.
     """
-    n = len(rows)
+    n, places, announced = len(rows), runs[len(runs) - 1], 0
     for i in range(n):  # Short loops let the processor overlap the searches of many rows.
         places[0, i] = _search(starts, count, rows[i])
     for i in range(n):
@@ -95,6 +107,9 @@ def resolve(
         kind, slot, width = ops[j, KIND], 8 * (FILE_WORDS + ops[j, SLOT]), ops[j, WIDTH]
         if kind == DIRECT:
             out, reach = ops[j, OUT], 2 + 2048 // (width + 64)
+            for i in range(n * announce):
+                file = places[0, i]
+                announced = _announce(file, load64(file + slot) + places[1, i] * width, width, announced)
             for i in range(n):
                 ahead = i + reach if i + reach < n else i
                 later = places[0, ahead]
@@ -117,7 +132,8 @@ def resolve(
             continue
 
         parent, scale, run, total = ops[j, PARENT], ops[j, SCALE], ops[j, RUN], 0
-        for i in range(n):
+        for turn in range(-n * announce, n):  # The negative turns only announce.
+            i = turn + n if turn < 0 else turn
             file, first, items = places[0, i], places[1, i] * scale, scale
             if parent >= 0:
                 if i + _AHEAD < n:
@@ -130,6 +146,9 @@ def resolve(
             start, size = buffer + first * width, (items + (kind == OFFSETS)) * width
             if kind == BITS:
                 start, size = buffer + (first >> 3), (first + items + 7 >> 3) - (first >> 3)
+            if turn < 0:
+                announced = _announce(file, start, size, announced)
+                continue
             address = 0
             if items and (kind != BITS or buffer >= 0):
                 if items < 0 or verify_range(file, start, size) >= 0:
@@ -144,11 +163,11 @@ def resolve(
 
 @kernel
 def place(ops: Words, runs: Words, lengths: Words) -> None:
-    """Copy the runs to each op's OUT. A PADDED op gives row i room for `lengths[run, i]` items."""
+    """Copy the runs to each op's OUT, if it has one. A PADDED op gives row i room for `lengths[run, i]` items."""
     n = runs.shape[2]
     for j in range(len(ops)):
         kind, width, run, out = ops[j, KIND], ops[j, WIDTH], ops[j, RUN], ops[j, OUT]
-        if kind == DIRECT:
+        if kind == DIRECT or out == 0:
             continue
         fill, fill_width, done = ops[j, FILL], ops[j, FILL_WIDTH], 0
         if kind == OFFSETS:

@@ -1,5 +1,6 @@
 """Raw memory for kernels: loads, stores and copies at integer addresses, with no alignment assumed."""
 
+import mmap
 from typing import Any
 
 from llvmlite import ir
@@ -80,3 +81,16 @@ def prefetch(_: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(args[0], _BYTE_POINTER), word(0), word(3), word(1)])
 
     return types.void(types.int64), build
+
+
+@intrinsic
+def will_need(_: Any, address: Any, size: Any) -> Any:
+    """Start reading mapped pages from the disk. The address is that of a page."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        word = ir.IntType(32)
+        kind = ir.FunctionType(word, [_BYTE_POINTER, ir.IntType(64), word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "madvise")
+        builder.call(function, [builder.inttoptr(args[0], _BYTE_POINTER), args[1], word(mmap.MADV_WILLNEED)])
+
+    return types.void(types.int64, types.int64), build

@@ -11,15 +11,30 @@ from feedline.batch.chunk import Chunk, Request
 from feedline.batch.merge import merge
 from feedline.batch.padding import DEFAULT_PAD, Pad, plan_padding
 from feedline.errors import CorruptStoreError
-from feedline.kernels.gather import BITS, DIRECT, DONE, KIND, OFFSETS, OUT, RUN, UNMAPPED, place, resolve
+from feedline.kernels.gather import (
+    BITS,
+    DIRECT,
+    DONE,
+    KIND,
+    OFFSETS,
+    OUT,
+    RUN,
+    UNMAPPED,
+    WIDTH,
+    place,
+    resolve,
+)
 from feedline.store import mapped as mapping
 from feedline.store.layout import Layout, Node, Program
 from feedline.store.mapped import ShardTable
 
-_NO_RUNS, _NO_TOTALS = np.empty((0, 2, 0), np.int64), np.empty(0, np.int64)
+_NO_TOTALS = np.empty(0, np.int64)
 
 
-def gather(table: ShardTable, layout: Layout, pads: Mapping[str, Pad], request: Request) -> Chunk:
+def gather(
+    table: ShardTable, layout: Layout, pads: Mapping[str, Pad], request: Request, announce: bool = False
+) -> Chunk:
+    """With `announce`, the disk is asked for all rows before the first is waited for."""
     program, rows = layout.program(request.columns, request.padded), request.rows
     count, ops = len(rows), program.ops.copy()
     columns: dict[str, Any] = dict.fromkeys(program.names)
@@ -29,22 +44,21 @@ def gather(table: ShardTable, layout: Layout, pads: Mapping[str, Pad], request: 
     outputs: dict[int, pa.Buffer] = {}
     for op in program.arrow_ops:
         if program.steps[op][KIND] == DIRECT:
-            outputs[op] = pa.allocate_buffer(count * program.steps[op][-2])
+            outputs[op] = pa.allocate_buffer(count * program.steps[op][WIDTH])
             ops[op, OUT] = outputs[op].address
-    places, runs, totals = np.empty((2, count), np.int64), _NO_RUNS, _NO_TOTALS
-    if program.runs:
-        runs, totals = np.empty((program.runs, 2, count), np.int64), np.empty(program.runs, np.int64)
+    runs = np.empty((program.runs + 1, 2, count), np.int64)
+    totals = np.empty(program.runs, np.int64) if program.runs else _NO_TOTALS
 
     mapped = table.mapped  # Held to the end, because it keeps the shards mapped.
-    status = resolve(rows, table.pointer, mapped.pointer, table.count, ops, places, runs, totals)
+    status = resolve(rows, table.pointer, mapped.pointer, table.count, ops, runs, totals, int(announce))
     if status == UNMAPPED:
         owners = table.shards_of(rows)
         needed = np.unique(owners)
         if len(needed) > mapping.MOST_MAPPED // 4:
             halves = (owners >= needed[len(needed) // 2]).astype(np.int64)
-            return merge(request, halves, lambda _, part: gather(table, layout, pads, part))
+            return merge(request, halves, lambda _, part: gather(table, layout, pads, part, announce))
         mapped = table.map(needed)
-        status = resolve(rows, table.pointer, mapped.pointer, table.count, ops, places, runs, totals)
+        status = resolve(rows, table.pointer, mapped.pointer, table.count, ops, runs, totals, int(announce))
     if status != DONE:
         shard = mapped.shards[int(table.shards_of(rows[status]))]
         raise CorruptStoreError(
@@ -60,7 +74,6 @@ def gather(table: ShardTable, layout: Layout, pads: Mapping[str, Pad], request: 
         if pad.length is not None and count and lengths.max() > pad.length:
             return gather(table, layout, pads, request.but(padded=False))  # Whoever pads it will say so.
         columns[name] = plan_padding(name, form, pad, lengths, request.bounds, ops[op], room[run])
-        ops[op - 1, KIND] = DIRECT  # Its offsets have done their work, and `place` passes over these.
     _allocate_runs(program, ops, totals.tolist(), outputs)
     place(ops, runs, room)
     for name, node in program.arrow:

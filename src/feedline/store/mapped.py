@@ -1,7 +1,5 @@
 """Shards in memory, mapped when first needed and described for the gather kernel."""
 
-import ctypes
-import mmap
 import weakref
 from collections.abc import Callable, Iterable
 
@@ -12,7 +10,6 @@ from feedline.batch.arrays import Rows
 from feedline.errors import CorruptStoreError
 from feedline.kernels.checksum import BLOCK_BYTES
 from feedline.kernels.gather import FILE_WORDS
-from feedline.store.aligned import HUGE_PAGE
 from feedline.store.manifest import Entry
 from feedline.store.sidecar import Sidecar, block_sums
 
@@ -20,7 +17,6 @@ MOST_MAPPED = 24_000
 """Shards mapped by one process. Linux allows about 65,000 maps, and fetches in flight keep theirs."""
 
 _STEP_BLOCKS = 64
-_libc = ctypes.CDLL(None)
 
 
 class MappedShard:
@@ -62,16 +58,6 @@ class MappedShard:
                 path, f"{missing} is missing, or the store was replaced after it was opened"
             ) from None
 
-    def prefer_huge_pages(self, store_bytes: int) -> "MappedShard":
-        """Have Linux read it in huge pages: fewer, larger reads, and far fewer misses in the TLB.
-
-        That is only for a store that fits in memory. Otherwise each row would cost a read of megabytes.
-        """
-        if self.data.size >= HUGE_PAGE and store_bytes < _available_bytes():
-            address, size = ctypes.c_void_p(self.data.address), ctypes.c_size_t(self.data.size)
-            _libc.madvise(address, size, mmap.MADV_HUGEPAGE)
-        return self
-
     def damaged_blocks(self) -> list[int]:
         """Check every block afresh."""
         damaged: list[int] = np.flatnonzero(block_sums(self.data) != self.sidecar.sums).tolist()
@@ -96,15 +82,6 @@ class MappedShard:
             reader.get_batch(index)[max(start - starts[index], 0) : stop - starts[index]]
             for index in np.flatnonzero((ends > start) & (starts < stop))
         ]
-
-
-def _available_bytes() -> int:
-    """The memory that the page cache could take, or 0 where the system does not say."""
-    try:
-        with open("/proc/meminfo") as file:
-            return 1024 * int(file.read().partition("MemAvailable:")[2].split()[0])
-    except (OSError, IndexError):
-        return 0
 
 
 class Mapped:
