@@ -1,7 +1,8 @@
 """Timing feedline beside its peers.
 
 A suite is a module in `suites` with a `TITLE`, and functions marked `@case`. Each case runs in a process of
-its own, gets an empty folder, makes its data there, and returns or yields `Row`s.
+its own, gets an empty folder, makes its data there, and returns or yields `Row`s. A suite that times
+each workload in several ways also has a `GRID`, which is the text above its table.
 """
 
 import gc
@@ -34,6 +35,8 @@ class Row:
     """What a reader needs to know of the method."""
     cause: str = ""
     """Why the row is under 2x or short of its target. It is shown only when that is so."""
+    way: str = ""
+    """In a suite with a `GRID`, one of `table.WAYS`: the rows of a workload then share a line."""
 
 
 def case(function):

@@ -40,14 +40,14 @@ def explained(row, case):
 def update_docs(suites, results, docs):
     sections, everything = [], {}
     for suite in suites:
-        title, lines = import_module(f"suites.{suite}").TITLE, []
+        module, lines = import_module(f"suites.{suite}"), []
         for case in [f"{owner}.{name}" for owner, name in harness.CASES if owner == suite]:
             if not (path := results / f"{case}.json").exists():
                 lines.append(f"| `{case}` was not run |" + " |" * 8)
                 continue
             everything[case] = [explained(row, case) for row in json.loads(path.read_text())]
-            lines += map(table.line, everything[case])
-        sections.append(f"## {title}\n\n{table.HEADER}\n" + "\n".join(lines))
+            lines += table.lines(everything[case])
+        sections.append(f"## {module.TITLE}\n\n{table.header(module)}\n" + "\n".join(lines))
     page = docs / "benchmarks.md"
     method = page.read_text().partition(MARK)[0]
     page.write_text("\n\n".join([method + MARK, machine(), tally(everything), *sections]) + "\n")

@@ -42,7 +42,7 @@ def run_case(suite, name):
         rows = [asdict(row) for row in ([rows] if isinstance(rows, harness.Row) else rows)]
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{suite}.{name}.json").write_text(json.dumps(rows))
-    print("\n".join(map(table.line, rows)), flush=True)
+    print("\n".join(table.lines(rows)), flush=True)
 
 
 def main():
@@ -63,7 +63,8 @@ def main():
         return run_case(args.suites[0], args.case)
     failed = []
     for suite in args.suites or SUITES:
-        print(f"\n### {import_module(f'suites.{suite}').TITLE}\n\n{table.HEADER}", flush=True)
+        module = import_module(f"suites.{suite}")
+        print(f"\n### {module.TITLE}\n\n{table.header(module)}", flush=True)
         for name in [name for owner, name in harness.CASES if owner == suite and args.only in name]:
             if subprocess.run([sys.executable, __file__, "--here", suite, "--case", name]).returncode:
                 (RESULTS / f"{suite}.{name}.json").unlink(missing_ok=True)

@@ -1,5 +1,8 @@
 """Results as Markdown."""
 
+from itertools import groupby
+
+WAYS = ("Small, Python", "Small, command", "Large, Python", "Large, command")
 HEADER = (
     "| Workload | Unit | feedline | Best peer | Ratio | Target | Other peers | Limit | Note |\n"
     "| --- | --- | --: | --- | --: | --- | --- | --- | --- |"
@@ -53,3 +56,27 @@ def line(row):
         limit = f"{advantage(row, row['limit'][1]):.0%} of {row['limit'][0]}"
     cells = [row["workload"], row["unit"], figure(row["feedline"]), *(named[:1] or [""]), shown, target]
     return "| " + " | ".join([*cells, ", ".join(named[1:]), limit, remarks(row)]) + " |"
+
+
+def grid_line(rows):
+    def cell(row):
+        if not row["peers"]:
+            return figure(row["feedline"])
+        name, value = ranked_peers(row)[0]
+        return f"{figure(row['feedline'])}, {name} {figure(value)}: **{ratio(row):.1f}x**"
+
+    limits = [f"{advantage(row, row['limit'][1]):.0%} of {row['limit'][0]}" for row in rows if row["limit"]]
+    said = dict.fromkeys(filter(None, map(remarks, rows)))
+    return "| " + " | ".join([rows[0]["workload"], *map(cell, rows), "".join(limits), ". ".join(said)]) + " |"
+
+
+def header(suite):
+    if not hasattr(suite, "GRID"):
+        return HEADER
+    return f"{suite.GRID}\n\n| Workload | {' | '.join(WAYS)} | Limit | Note |\n|" + " --- |" * (len(WAYS) + 3)
+
+
+def lines(rows):
+    if not any(row.get("way") for row in rows):
+        return list(map(line, rows))
+    return [grid_line(list(ways)) for _, ways in groupby(rows, lambda row: row["workload"])]
