@@ -18,7 +18,7 @@ def pack(path, members, format=tarfile.USTAR_FORMAT):
             archive.addfile(info, io.BytesIO(content))
 
 
-@pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz", "tgz"])
 def test_what_webdataset_writes(tmp_path, suffix):
     samples = [
         {"__key__": f"a.b/{n}", "cls": n, "txt": f"é{n}", "json": {"n": n}, "seg.png": bytes([n]) * 200_000}
@@ -26,7 +26,9 @@ def test_what_webdataset_writes(tmp_path, suffix):
         for n in range(60)
     ]
     for shard in range(2):
-        with webdataset.TarWriter(str(tmp_path / f"{shard}.{suffix}"), encoder=False) as writer:
+        with webdataset.TarWriter(
+            str(tmp_path / f"{shard}.{suffix}"), encoder=False, compress="gz" in suffix
+        ) as writer:
             for sample in samples[shard * 30 :][:30]:
                 raw = {"seg.png": sample["seg.png"]}
                 others = {key: value for key, value in sample.items() if key not in raw}

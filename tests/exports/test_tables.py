@@ -204,7 +204,7 @@ def test_no_rows(tmp_path, name):
     ("name", "options", "message"),
     [
         ("out", {}, "give format="),
-        ("out", {"format": "xml"}, "not an export format"),
+        ("out", {"format": "xml"}, "not a format to export"),
         ("a.jsonl", {"layout": "hub"}, "no option 'layout'"),
         ("a.h5", {"layout": "hub"}, "not a layout"),
         ("a.parquet", {"shard_size": "1MB"}, "name a folder"),

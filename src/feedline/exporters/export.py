@@ -12,14 +12,10 @@ A module in `formats` is named after its format, imports optional packages only 
         Optional. It takes a dict of named splits.
 """
 
-import inspect
 import os
-import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import groupby
-from types import ModuleType
 from typing import Any, Literal
 
 from feedline.batch.types import plain_schema
@@ -30,11 +26,15 @@ from feedline.exporters.job import Job
 from feedline.exporters.writeback import writing_back
 from feedline.source.base import Source
 from feedline.source.files import PathLike
+from feedline.source.formats import Formats, check_options
 from feedline.source.memory import as_source
 from feedline.source.partition import WrongGuess
 from feedline.source.progress import progress_bar
 from feedline.source.run import check_inputs, rejecter
 from feedline.store.storage import Options, is_url, shown
+
+_FORMATS = Formats(formats, "export")
+_LAYOUTS = {"kdd2020": "hdf5", "disk": "huggingface", "hub": "huggingface"}
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,11 @@ def export(
     format = format or export_format(path) or _LAYOUTS.get(layout or "")
     if format is None:
         raise UsageError(
-            f"cannot tell the format from the name {shown(path)}; give format=: {', '.join(_names())}"
+            f"cannot tell the format from the name {shown(path)}; give format=: {_FORMATS.listed()}"
         )
-    module = _module(format)
+    module = _FORMATS.module(format)
     options |= {} if layout is None else {"layout": layout}
-    accepted = list(inspect.signature(module.export).parameters)[1:]
-    if unknown := sorted(options.keys() - accepted):
-        known = f"; it has {', '.join(accepted)}" if accepted else ""
-        raise UsageError(f"the export format {format} has no option {unknown[0]!r}{known}")
+    check_options(module.export, options)
     sources = _splits(data)
     if None not in sources and not hasattr(module, "SPLITS"):
         raise UsageError(f"the format {format} has no splits; export each by itself")
@@ -132,23 +129,12 @@ def _in_line_order(rejects: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return [each for _, own in by_file for each in sorted(own, key=lambda reject: reject["line"] or 0)]
 
 
-_LAYOUTS = {"kdd2020": "hdf5", "disk": "huggingface", "hub": "huggingface"}
-
-
 def export_format(path: PathLike) -> str | None:
     """The format that a destination's name stands for, if any."""
     name = os.fspath(path).lower().rstrip("/")
-    return next((format for format in _names() if name.endswith(_module(format).SUFFIXES)), None)
-
-
-def _names() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(formats.__path__)]
-
-
-def _module(format: str) -> ModuleType:
-    if format.lower() not in _names():
-        raise UsageError(f"{format!r} is not an export format; they are {', '.join(_names())}")
-    return import_module(f"{formats.__name__}.{format.lower()}")
+    return next(
+        (format for format in _FORMATS.names() if name.endswith(_FORMATS.module(format).SUFFIXES)), None
+    )
 
 
 def _splits(data: Any) -> dict[str | None, Source]:

@@ -15,9 +15,7 @@ reads, and defines:
 
 import inspect
 import os
-import pkgutil
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -27,8 +25,11 @@ from feedline.errors import NotFoundError, StorageError, UnreachableError, Usage
 from feedline.readers import formats
 from feedline.source.base import Source
 from feedline.source.files import InputFile, PathLike, find_files
+from feedline.source.formats import Formats, check_options, format_name
 from feedline.store.local import is_store
 from feedline.store.storage import Options, shown, storage_at
+
+_FORMATS = Formats(formats, "read")
 
 
 def read(
@@ -56,12 +57,11 @@ def read(
     else:
         files = find_files(paths, storage_options)
         where = ", ".join(map(shown, paths)) or "an empty list"
-        module = _module(format) if format else _detect(files, where)
-        accepted = inspect.signature(module.read).parameters
-        _check_options(module, options, accepted)
+        module = _FORMATS.module(format) if format else _detect(files, where)
+        check_options(module.read, options, "columns")
         if not (files := _pick(module, files)):
-            raise NotFoundError(f"there are no {_name(module)} files in {where}")
-        if columns and "columns" in accepted:
+            raise NotFoundError(f"there are no {format_name(module.__name__)} files in {where}")
+        if columns and "columns" in inspect.signature(module.read).parameters:
             options["columns"], columns = columns, None
         source = module.read(files, **options)
     return source.cast(columns) if columns else source
@@ -76,39 +76,22 @@ def names_store(path: PathLike, options: Options | None) -> bool:
         return False
 
 
-def format_names() -> list[str]:
-    return [module.name.replace("_", "-") for module in pkgutil.iter_modules(formats.__path__)]
-
-
-def _name(module: ModuleType) -> str:
-    return module.__name__.rpartition(".")[2].replace("_", "-")
-
-
-def _module(format: str) -> ModuleType:
-    name = format.lower().replace("_", "-")
-    if name not in format_names():
-        raise UsageError(f"{format!r} is not a format; the formats are {', '.join(format_names())}")
-    return import_module(f"{formats.__name__}.{name.replace('-', '_')}")
-
-
 def _is_data(file: InputFile) -> bool:
     """Spark's `_SUCCESS` and a folder's notes are not rows."""
     base = file.name.rpartition("/")[2].lower()
     marker = base.startswith(("_success", "_metadata", "_common_metadata", "_committed_", "_started_"))
-    note = base.partition(".")[0] in ("readme", "license", "licence") and file.suffix in (
-        "",
-        ".md",
-        ".txt",
-        ".rst",
-    )
+    is_plain = file.suffix in ("", ".md", ".txt", ".rst")
+    note = is_plain and base.partition(".")[0] in ("readme", "license", "licence")
     return not (file.listed and (marker or note or "_temporary/" in file.name))
 
 
 def _detect(files: list[InputFile], where: str) -> ModuleType:
     named = set() if any(file.listed for file in files) else {file.suffix for file in files}
-    if len(named) == 1 and (name := min(named)[1:]) in format_names():
-        return _module(name)  # Most files are named after their format, which saves importing the others.
-    modules = list(map(_module, format_names()))
+    if len(named) == 1 and (name := min(named)[1:]) in _FORMATS.names():
+        return _FORMATS.module(
+            name
+        )  # Most files are named after their format, which saves importing the others.
+    modules = list(map(_FORMATS.module, _FORMATS.names()))
     for module in modules:
         if hasattr(module, "claims") and module.claims(files):
             return module
@@ -117,14 +100,11 @@ def _detect(files: list[InputFile], where: str) -> ModuleType:
     if len(found) == 1:
         return found[0]
     if found:
-        raise UsageError(
-            f"{where} has {' and '.join(map(_name, found))} files; say which with format= or --format"
-        )
+        both = " and ".join(format_name(module.__name__) for module in found)
+        raise UsageError(f"{where} has {both} files; say which with format= or --format")
     if not files:
         raise NotFoundError(f"there are no files in {where}")
-    raise UsageError(
-        f"cannot tell the format of {where}; give format= or --format: {', '.join(format_names())}"
-    )
+    raise UsageError(f"cannot tell the format of {where}; give format= or --format: {_FORMATS.listed()}")
 
 
 def _pick(module: ModuleType, files: list[InputFile]) -> list[InputFile]:
@@ -135,13 +115,3 @@ def _pick(module: ModuleType, files: list[InputFile]) -> list[InputFile]:
     if not any(file.suffix in suffixes for file in files):
         return files
     return [file for file in files if not file.listed or file.suffix in suffixes]
-
-
-def _check_options(
-    module: ModuleType, options: Mapping[str, Any], accepted: Mapping[str, inspect.Parameter]
-) -> None:
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
-        return
-    if unknown := sorted(options.keys() - list(accepted)[1:]):
-        known = ", ".join(sorted({"columns", *list(accepted)[1:]}))
-        raise UsageError(f"the format {_name(module)} has no option {unknown[0]!r}; it has {known}")

@@ -34,13 +34,18 @@ class InputFile:
 
     @property
     def codec(self) -> str | None:
-        return CODECS.get(os.path.splitext(self.name)[1].lower())
+        return CODECS.get(os.path.splitext(self._full_name)[1])
 
     @property
     def suffix(self) -> str:
         """In lower case, and without the suffix of any compression: `.csv` for `A.CSV.gz`."""
-        name = os.path.splitext(self.name)[0] if self.codec else self.name
-        return os.path.splitext(name)[1].lower()
+        name = os.path.splitext(self._full_name)[0] if self.codec else self._full_name
+        return os.path.splitext(name)[1]
+
+    @property
+    def _full_name(self) -> str:
+        name = self.name.lower()
+        return f"{name[:-4]}.tar.gz" if name.endswith(".tgz") else name
 
     def open(self) -> pa.NativeFile:
         """The stored bytes, seekable and not decompressed."""

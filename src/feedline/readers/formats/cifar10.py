@@ -21,7 +21,7 @@ from feedline.source.partition import Block, Partition, Plan, Reject, numbered
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _SHAPE, _RECORD_BYTES, _BLOCK_ROWS = (3, 32, 32), 3073, 1024
 _BATCH = re.compile(r"(?:.*/)?(?:(data_batch_\d+)|test_batch)[^/.]*(\.bin)?(\.gz|\.zst|\.bz2)?", re.I)
-_DOWNLOAD = re.compile(r"cifar-10-(python|binary)\.tar(\.gz)?", re.I)
+_DOWNLOAD = re.compile(r"cifar-10-(python|binary)\.(tar|tar\.gz|tgz)", re.I)
 _SCHEMA = pa.schema(
     [("image", tensor_type(pa.uint8(), _SHAPE)), with_classes(pa.field("label", pa.int64()), CLASSES)]
 )
