@@ -104,6 +104,8 @@ def test_an_export_cut_off_while_publishing_is_completed_by_the_rerun(s3, proxy)
             shard_size="10kB",
             storage_options=proxy.options | {"retry_seconds": 0.1},
         )
+    with pytest.raises(fl.errors.DataError, match=r"has \d+ of the \d+ shards"):
+        fl.read(url, storage_options=s3.options)
     fl.export(rows(500), url, "parquet", shard_size="20kB", storage_options=s3.options)
     assert pq.read_table(io.BytesIO(s3.get(f"{url}/{min(s3.listing(url))}")))["id"][0].as_py() == 0
     assert len(fl.read(url, storage_options=s3.options).to_arrow()) == 500

@@ -19,7 +19,6 @@ from feedline.readers.formats import arrow, parquet
 from feedline.source.base import Planned, Source
 from feedline.source.files import InputFile
 
-_SHARD = re.compile(r"(?:([^/]+)/)?(\w+(?:\.\w+)*)-\d{5}-of-(\d{5})[^/]*\.parquet")
 _SPLIT_WORD = re.compile(r"(?<![a-z])(?:(train)(?:ing)?|(test)(?:ing)?|validation|valid|val|dev)(?![a-z])")
 _MEDIA = ("Image", "Audio", "Video", "Pdf")
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
@@ -28,7 +27,9 @@ Splits = dict[str, list[InputFile]]
 
 def claims(files: list[InputFile]) -> bool:
     names = {file.name for file in files if file.listed}
-    shards = [match for name in names if name.endswith(".parquet") and (match := _SHARD.fullmatch(name))]
+    shards = [
+        match for name in names if name.endswith(".parquet") and (match := parquet.SHARD.fullmatch(name))
+    ]
     on_disk = "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= names
     return on_disk or any(match[1] and match[2] != "part" for match in shards)
 
@@ -49,12 +50,7 @@ def read(files: list[InputFile], split: str | None = None, config: str | None = 
     shards = _choose("split", splits, split, None)
     if not shards:
         raise DataError(f"{posixpath.dirname(files[0].path)} has no data files for this split")
-    counts = {int(match[3]) for file in shards if (match := _SHARD.fullmatch(file.name))}
-    if len(counts) == 1 and len(shards) < min(counts):
-        raise DataError(
-            f"{posixpath.dirname(shards[0].path)} has {len(shards)} of the {min(counts)} shards of this split; "
-            "fetch the others, or name the Parquet files to read only these"
-        )
+    parquet.check_complete(shards)
     info = named.get(posixpath.join(posixpath.dirname(shards[0].name), "dataset_info.json"))
     features = _json(info, lambda content: dict(content.get("features") or {})) if info else {}
     plan = (arrow if on_disk else parquet).plan_files(shards, lambda schema: _adapted(schema, features))
@@ -99,7 +95,7 @@ def _hub_configs(named: dict[str, InputFile]) -> dict[str, Splits]:
         return declared
     configs: dict[str, list[InputFile]] = {}
     for file in data:
-        folder = (match := _SHARD.fullmatch(file.name)) and match[1]
+        folder = (match := parquet.SHARD.fullmatch(file.name)) and match[1]
         configs.setdefault("default" if folder in (None, "data") else str(folder), []).append(file)
     return {name: _splits_by_name(files) for name, files in configs.items()}
 
@@ -107,7 +103,7 @@ def _hub_configs(named: dict[str, InputFile]) -> dict[str, Splits]:
 def _splits_by_name(files: list[InputFile]) -> Splits:
     splits: Splits = {}
     for file in files:
-        if shard := _SHARD.fullmatch(file.name):
+        if shard := parquet.SHARD.fullmatch(file.name):
             name = shard[2]
         elif word := _SPLIT_WORD.search(file.name):
             name = word[1] or word[2] or "validation"

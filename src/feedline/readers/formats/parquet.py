@@ -1,5 +1,6 @@
 """Parquet files, cut at their row groups."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from feedline.readers.int96 import Mends
 
 SUFFIXES = (".parquet", ".parq", ".pq")
+SHARD = re.compile(r"(?:([^/]+)/)?(\w+(?:\.\w+)*)-\d{5}-of-(\d{5})[^/]*\.parquet")
+"""Its folder, its split, and the number of shards."""
+_EXPORTED = re.compile(r"part-\d+-of-\d+\.parquet")
 _NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _BLOCK_BYTES = 2 << 20
 _FIRST_ROWS = 64
@@ -39,7 +43,18 @@ _FIRST_ROWS = 64
 
 
 def read(files: list[InputFile]) -> Source:
+    check_complete([file for file in files if file.listed and _EXPORTED.fullmatch(file.name)])
     return Planned(plan_files(files))
+
+
+def check_complete(shards: list[InputFile]) -> None:
+    """A download, or an export to a bucket, that was interrupted leaves fewer shards than their names say."""
+    counts = {int(match[3]) for file in shards if (match := SHARD.fullmatch(file.name))}
+    if len(counts) == 1 and len(shards) < min(counts):
+        raise DataError(
+            f"{posixpath.dirname(shards[0].path)} has {len(shards)} of the {min(counts)} shards that their names "
+            "promise; fetch or export them again, or name the Parquet files to read only these"
+        )
 
 
 def plan_files(files: list[InputFile], adapt: Callable[[pa.Schema], pa.Schema] = lambda each: each) -> Plan:
