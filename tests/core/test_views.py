@@ -1,4 +1,5 @@
 import pickle
+import random
 from collections import Counter
 
 import numpy as np
@@ -115,3 +116,19 @@ def test_split_by_half_floats(dataset):
 def test_a_column_that_is_left_out_takes_its_padding_along(dataset):
     view = dataset.pad("tokens", 6).select("id").map(lambda row: {"tokens": np.ones(9)}, rows=True)
     assert view[:2]["tokens"].shape == (2, 9)
+
+
+def test_a_map_of_no_rows_has_its_new_columns(dataset):
+    empty = dataset.take([]).map(lambda batch: {"twice": 2 * batch["id"]})
+    assert empty.select("twice").to_arrow().to_pydict() == {"twice": []}
+    assert (
+        dataset.take([]).map(lambda batch: {"top": batch["id"] / batch["id"].max()}).schema == dataset.schema
+    )
+
+
+def test_seeds_outside_a_loader_are_fresh_whatever_the_program_seeds(dataset):
+    seen = set()
+    for _ in range(3):
+        random.seed(0)
+        seen.add(int(dataset[:1].seeds[0]))
+    assert len(seen) == 3

@@ -24,3 +24,15 @@ def test_jax_processes_each_get_their_share(dataset, python, free_port, monkeypa
         json.loads(next(line for line in text.splitlines() if line.startswith("[["))) for text in printed
     ]
     assert found == [ids(loader) for loader in world(dataset, 8, 2, shuffle=True)]
+
+
+def test_bfloat16_is_refused_rather_than_widened(dataset, python, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    program = """
+import sys, jax, feedline as fl
+try:
+    fl.open(sys.argv[1]).map(lambda batch: {"x": jax.numpy.asarray(batch["x"], "bfloat16")})[:2]
+except fl.FeedlineError as error:
+    print(error)
+"""
+    assert "bfloat16 cannot be kept" in python(program, dataset.path)

@@ -44,10 +44,14 @@ def from_offsets(offsets: Rows, items: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.large_list(items.type), len(offsets) - 1, buffers, children=[items])
 
 
-def from_lengths(lengths: Array, items: pa.Array) -> pa.Array:
+def offsets_from(lengths: Array) -> Rows:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
-    return from_offsets(offsets, items)
+    return offsets
+
+
+def from_lengths(lengths: Array, items: pa.Array) -> pa.Array:
+    return from_offsets(offsets_from(lengths), items)
 
 
 def offsets_of(array: pa.Array) -> Rows:

@@ -18,6 +18,8 @@ from feedline.batch.padding import DEFAULT_PAD, Pad
 from feedline.batch.seeds import fresh_key, row_seeds
 
 RowType = TypeVar("RowType")
+BATCH_ROWS = 1024
+"""The most rows that a user's function is given at once, outside a Loader."""
 
 
 @dataclass(slots=True)
@@ -41,6 +43,11 @@ class Request:
     def __post_init__(self) -> None:
         if type(self.bounds) is not list:
             self.bounds = np.asarray(self.bounds, np.int64).tolist() or [0, len(self.rows)]
+
+    @staticmethod
+    def in_bulk(rows: Rows, columns: Sequence[str] | None = None) -> "Request":
+        """For a pass outside a Loader: unpadded, in batches of BATCH_ROWS."""
+        return Request(rows, [*range(0, len(rows), BATCH_ROWS), len(rows)], columns, padded=False)
 
     def but(self, **changes: Any) -> "Request":
         changed = Request(

@@ -78,7 +78,7 @@ def _dense(name: str, column: pa.Array, own: bool) -> Array:
 def to_rows(column: Column) -> Sequence[Any]:
     """Each row's value: unpadded, with NumPy scalars for numbers and None for null."""
     if isinstance(column, np.ndarray):
-        return [column[0]] if len(column) == 1 else list(column)  # Iterating costs an IndexError at the end.
+        return list(column)
     if isinstance(column, Pieces):
         rows = list(chain.from_iterable(column.values))
         if column.lengths is None:

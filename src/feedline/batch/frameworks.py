@@ -29,7 +29,10 @@ def as_numpy(value: Any) -> Array:
             return np.asarray(value.detach().cpu().numpy())
         except TypeError:
             raise UnsupportedTypeError(f"{value.dtype} cannot be kept; convert it with .float()") from None
-    return np.asarray(value)
+    array = np.asarray(value)
+    if array.dtype.type.__module__ == "ml_dtypes":  # JAX's bfloat16 and its kin.
+        raise UnsupportedTypeError(f"{array.dtype} cannot be kept; convert it with .astype('float32')")
+    return array
 
 
 def like(array: Array, model: Any) -> Any:

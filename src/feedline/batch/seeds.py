@@ -1,14 +1,16 @@
 """A seed for each row. The values are part of the format: tests pin them."""
 
 import os
+import random
+from functools import partial
 
 import numpy as np
 
 from feedline.batch.arrays import Rows
 
-
-def fresh_key() -> int:
-    return int.from_bytes(os.urandom(8)) >> 1
+_keys = random.Random()  # Its own generator, which a program's `random.seed` does not reach.
+os.register_at_fork(after_in_child=_keys.seed)
+fresh_key = partial(_keys.getrandbits, 63)
 
 
 def row_seeds(key: int, rows: Rows) -> Rows:

@@ -5,13 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Array, Rows
-
-
-def offsets_from(lengths: Array) -> Rows:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets
+from feedline.batch.arrays import Rows, offsets_from
 
 
 def from_buffer(kind: pa.DataType, offsets: Rows, data: object) -> pa.Array:

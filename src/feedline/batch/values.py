@@ -1,6 +1,7 @@
 """Python values, as users hand them over, to Arrow columns. No value is changed on the way."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -41,6 +42,21 @@ def from_values(name: str, values: Any, stack: bool = False) -> pa.Array:
         return _from_sequence(values if isinstance(values, list) else list(values), stack)
     except (*CAST_ERRORS, OverflowError, ValueError) as error:
         raise UnsupportedTypeError(f"column {name!r} cannot be kept as one Arrow type: {error}") from None
+
+
+def with_nulls(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
+    """Numeric rows back in the type that they came from, if some hold nulls and no value changes by it.
+
+    Such a row is None or a Python list, so that it cannot tell its type itself.
+    """
+    if not any(value is None or type(value) is list for value in values):
+        return None
+    plain = [value.tolist() if isinstance(value, np.ndarray | np.generic) else value for value in values]
+    with suppress(*CAST_ERRORS, ValueError, TypeError, OverflowError):
+        array = pa.array(plain, kind)
+        if repr(array.to_pylist()) == repr(plain):  # Unlike ==, this matches NaN, and tells 1 from 1.0.
+            return array
+    return None
 
 
 def _from_sequence(values: list[Any], stack: bool) -> pa.Array:

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
+from feedline.batch.arrays import Rows
 from feedline.batch.categories import restore
 from feedline.batch.chunk import Request
-from feedline.dataset.base import Dataset
-from feedline.errors import BadRows
-from feedline.source.base import BATCH_ROWS, Source, fits, observe_all, observed_schema, widest
+from feedline.dataset.base import Dataset, without_bad_rows
+from feedline.source.base import Source, fits, observe_all, observed_schema, widest
 from feedline.source.partition import PARTITION_BYTES, Block, Partition, Plan, Reject, WrongGuess, numbered
 from feedline.source.run import Threads
 
@@ -59,18 +60,11 @@ class _Span(Partition):
             self.dataset.read_ahead(np.arange(self.start, self.stop))
         for start in range(self.start, self.stop, step):
             rows = np.arange(start, min(start + step, self.stop))
-            while len(rows):
-                try:
-                    data = self._fetch(
-                        Request(rows, [*range(0, len(rows), BATCH_ROWS), len(rows)], columns, False)
-                    )
-                except BadRows as bad:
-                    for index in sorted(bad.reasons):
-                        reject(bad.error(index, row=int(rows[index])))
-                    rows = np.delete(rows, list(bad.reasons))
-                    continue
-                yield Block(data, lambda row, rows=rows: (None, int(rows[row]) + 1))  # type: ignore[misc]
-                break
+            if block := without_bad_rows(partial(self._block, columns), rows, reject):
+                yield block
+
+    def _block(self, columns: Sequence[str] | None, rows: Rows) -> Block:
+        return Block(self._fetch(Request.in_bulk(rows, columns)), lambda row: (None, int(rows[row]) + 1))
 
     def _fetch(self, request: Request) -> pa.RecordBatch:
         chunk = self.dataset.fetch(request)

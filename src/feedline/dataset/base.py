@@ -3,11 +3,11 @@
 import json
 import operator
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from itertools import pairwise
-from typing import Any, SupportsIndex, overload
+from typing import Any, SupportsIndex, TypeVar, overload
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +17,16 @@ from feedline.batch.arrays import Array, Rows
 from feedline.batch.batch import Batch
 from feedline.batch.categories import restore
 from feedline.batch.chunk import Chunk, Request
-from feedline.batch.collate import Row
-from feedline.batch.columns import is_ragged_column
+from feedline.batch.collate import Row, only_row, rows_of
 from feedline.batch.frameworks import as_numpy
-from feedline.batch.padding import DEFAULT_PAD
 from feedline.batch.types import numeric, plain_type, type_name
 from feedline.errors import BadRows, RowIndexError, UnsupportedTypeError
 from feedline.source.base import Source
 from feedline.source.methods import Methods
+from feedline.source.partition import Reject
 from feedline.source.steps import Step
+
+T = TypeVar("T")
 
 
 class Dataset(Methods["Dataset"]):
@@ -97,15 +98,19 @@ class Dataset(Methods["Dataset"]):
     def batches(self, request: Request) -> list[Batch]:
         try:
             return self.fetch(request).batches(request)
+        except BadRows as bad:  # Padding can find them too.
+            raise bad.first(request.rows) from None
+
+    def fetch_or_blame(self, request: Request) -> Chunk:
+        """`fetch`, with the first bad row as a `RecordError`."""
+        try:
+            return self.fetch(request)
         except BadRows as bad:
             raise bad.first(request.rows) from None
 
     def record_batches(self, request: Request) -> list[pa.RecordBatch]:
         """Unpadded, and in the types of `schema`."""
-        try:
-            data = self.fetch(request.but(padded=False)).arrow(request.columns)
-        except BadRows as bad:
-            raise bad.first(request.rows) from None
+        data = self.fetch_or_blame(request.but(padded=False)).arrow(request.columns)
         # A user's function may not keep to the types that its first rows had.
         known = self._fields
         fields = [
@@ -127,14 +132,16 @@ class Dataset(Methods["Dataset"]):
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]: ...
     def __getitem__(self, index: Any) -> Any:
         """One row as a dict, unpadded; or several as a Batch."""
-        if not isinstance(index, int | np.integer):
-            if isinstance(index, slice) or np.ndim(index) or not hasattr(index, "__index__"):
+        if type(index) is not int:
+            if not hasattr(index, "__index__") or getattr(index, "ndim", 0):
                 return self.batches(Request(self.positions(index)))[0]
             index = operator.index(index)
         size = len(self)
         if not -size <= index < size:
             raise RowIndexError(f"row {index} is outside a dataset of {size:,} rows")
-        return self._row_dicts(np.array([int(index) % size]))[0]
+        position = index % size
+        request = Request(np.array([position]), [0, 1])
+        return only_row(self.fetch_or_blame(request), position)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Row]:
         """Several rows in one fetch. PyTorch's DataLoader calls this."""
@@ -146,20 +153,7 @@ class Dataset(Methods["Dataset"]):
             yield from self._row_dicts(np.arange(start, min(start + step, len(self))))
 
     def _row_dicts(self, rows: Rows) -> list[Row]:
-        request = Request(rows, [0, len(rows)], padded=len(rows) == 1)
-        try:
-            chunk = self.fetch(request)
-        except BadRows as bad:
-            raise bad.first(request.rows) from None
-        ragged = {
-            name: chunk.pads.get(name, DEFAULT_PAD)
-            for name, each in chunk.columns.items()
-            if is_ragged_column(each)
-        }
-        dicts = chunk.row_dicts(Row)
-        for row, position in zip(dicts, rows.tolist()):
-            row.position, row.ragged = position, ragged
-        return dicts
+        return rows_of(self.fetch_or_blame(Request(rows, padded=False)), rows)
 
     def positions(self, indices: Any) -> Rows:
         """Checked positions from a slice, whole numbers (negative ones count from the end) or a boolean mask."""
@@ -225,6 +219,19 @@ class Dataset(Methods["Dataset"]):
     def _repr_html_(self) -> str:
         """How a notebook shows it."""
         return str(import_module("feedline.report").fragment(self))
+
+
+def without_bad_rows(job: Callable[[Rows], T], rows: Rows, reject: Reject) -> T | None:
+    """`job` on those of the rows that it can take, if there are any. The others go to `reject`."""
+    while len(rows):
+        try:
+            return job(rows)
+        except BadRows as bad:
+            reasons = sorted(bad.reasons)
+            for index in reasons:
+                reject(bad.error(index, row=int(rows[index])))
+            rows = np.delete(rows, reasons)
+    return None
 
 
 def identity_of(*facts: Any) -> str:

@@ -1,23 +1,24 @@
 """Views of one Dataset: other rows, or other columns."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from feedline.batch.arrays import Rows, to_numpy
-from feedline.batch.chunk import Chunk, Request
+from feedline.batch.arrays import Rows
+from feedline.batch.chunk import BATCH_ROWS, Chunk, Request
 from feedline.batch.columns import to_arrow, to_rows
 from feedline.batch.padding import Pieces
 from feedline.batch.retype import retype
 from feedline.batch.types import is_ragged, item_type, plain_type
-from feedline.dataset.base import Dataset, identity_of
+from feedline.dataset.base import Dataset, identity_of, without_bad_rows
 from feedline.errors import BadRows, UnsupportedTypeError
 from feedline.order.permutation import derive_key, permute
-from feedline.source.base import BATCH_ROWS, observed_schema
-from feedline.source.mapping import KEEP
+from feedline.source.base import observed_schema
+from feedline.source.mapping import KEEP, marked
 from feedline.source.steps import Step
 
 _PROBE_ROWS = 8
@@ -115,21 +116,24 @@ class Stepped(Dataset):
 
     def _observe(self, count: int) -> pa.Schema:
         """The schema that a user's function gives on the first rows that it can take."""
+        if not self._size:
+            # A function need not cope with no rows, but one that does can say what its columns are.
+            with suppress(Exception):
+                return self._schema_on(np.arange(0))
         for start in range(0, self._size, count):
             rows = np.arange(start, min(start + count, self._size))
-            while len(rows):
-                try:
-                    chunk = self._apply(Request(rows, padded=False))
-                except BadRows as bad:
-                    rows = np.delete(rows, list(bad.reasons))
-                    continue
-                for name, column in chunk.columns.items():
-                    try:
-                        to_arrow(name, column)
-                    except UnsupportedTypeError:  # Python objects have no Arrow type.
-                        chunk.columns[name] = pa.nulls(len(rows))
-                return observed_schema(chunk.arrow(), chunk, self.parent.schema)
+            if schema := without_bad_rows(self._schema_on, rows, lambda error: None):
+                return schema
         return self.parent.schema
+
+    def _schema_on(self, rows: Rows) -> pa.Schema:
+        chunk = self._apply(Request(rows, padded=False))
+        for name, column in chunk.columns.items():
+            try:
+                to_arrow(name, column)
+            except UnsupportedTypeError:  # Python objects have no Arrow type.
+                chunk.columns[name] = pa.nulls(len(rows))
+        return observed_schema(chunk.arrow(), chunk, self.parent.schema)
 
     @property
     def identity(self) -> str:
@@ -181,9 +185,5 @@ def apply_step(dataset: Dataset, step: Step) -> Dataset:
     kept, size = [np.empty(0, np.int64)], max(1, (8 << 20) // dataset.row_bytes)
     for start in range(0, len(dataset), size):
         rows = np.arange(start, min(start + size, len(dataset)))
-        request = Request(rows, [*range(0, len(rows), BATCH_ROWS), len(rows)], [KEEP], padded=False)
-        try:
-            kept.append(rows[to_numpy(to_arrow(KEEP, view.fetch(request).columns[KEEP]))[0]])
-        except BadRows as bad:
-            raise bad.first(rows) from None
+        kept.append(rows[marked(view.fetch_or_blame(Request.in_bulk(rows, [KEEP])))])
     return Taken(settled(dataset), np.concatenate(kept))

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Rows, from_numpy, to_numpy
-from feedline.batch.chunk import Chunk, Request
-from feedline.batch.columns import to_arrow, widen
+from feedline.batch.arrays import Rows, from_numpy
+from feedline.batch.chunk import BATCH_ROWS, Chunk, Request
+from feedline.batch.columns import widen
 from feedline.batch.padding import DEFAULT_PAD, pads_of
 from feedline.batch.retype import conform, to_plain
 from feedline.batch.types import plain_type, type_name
 from feedline.errors import BadRows, TransformError
-from feedline.source.mapping import KEEP
+from feedline.source.mapping import marked
 from feedline.source.methods import Methods
 from feedline.source.partition import (
     Block,
@@ -30,9 +30,6 @@ from feedline.source.partition import (
 )
 from feedline.source.run import Threads, engine_of, read_blocks, run_plan
 from feedline.source.steps import Step
-
-BATCH_ROWS = 1024
-"""The most rows that a user's function is given at once, outside a Loader."""
 
 
 class Source(Methods["Source"]):
@@ -197,15 +194,14 @@ class _SteppedPartition(Partition):
         self, block: Block, first: int, reject: Reject, columns: Sequence[str] | None = None
     ) -> Block | None:
         while count := len(block.data):
-            bounds = [*range(0, count, BATCH_ROWS), count]
-            request = Request(np.arange(first, first + count), bounds, columns, padded=False)
+            request = Request.in_bulk(np.arange(first, first + count), columns)
             try:
                 chunk = self.step.apply(Chunk.of(block.data, pads_of(block.data.schema)), request)
             except BadRows as bad:
                 block = reject_rows(block, bad, reject)
                 continue
             if self.step.drops_rows:
-                block = take_rows(block, np.flatnonzero(to_numpy(to_arrow(KEEP, chunk.columns[KEEP]))[0]))
+                block = take_rows(block, marked(chunk))
                 return block if len(block.data) else None
             return Block(self._typed(chunk, block.data.schema, columns), block.locate)
         return None

@@ -7,14 +7,14 @@ from typing import Any, NoReturn
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Rows, is_numeric
+from feedline.batch.arrays import Rows, from_numpy, is_numeric, to_numpy
 from feedline.batch.chunk import Chunk, Request
 from feedline.batch.columns import Column, check_lengths, join_arrays, to_arrow
 from feedline.batch.frameworks import as_numpy, framework_of
 from feedline.batch.padding import DEFAULT_PAD, Pad, Pieces
 from feedline.batch.retype import CAST_ERRORS
 from feedline.batch.types import check_columns, numeric, plain_type
-from feedline.batch.values import from_values
+from feedline.batch.values import from_values, with_nulls
 from feedline.errors import BadRows, RecordError, TransformError, UnsupportedTypeError, UsageError
 from feedline.source.processes import call_in_processes
 from feedline.source.steps import Step
@@ -196,12 +196,21 @@ class Filter(Map):
         if marks.shape != (count,) or (count and marks.dtype.kind != "b"):
             found = f"{marks.dtype} of shape {marks.shape}"
             raise TransformError(f"{self.name} must return a boolean for each of {count} rows, not {found}")
-        return {KEEP: pa.array(marks, pa.bool_())}
+        return {KEEP: from_numpy(marks.astype(bool, copy=False))}
+
+
+def marked(chunk: Chunk) -> Rows:
+    """The indices of the rows that a Filter keeps."""
+    return np.flatnonzero(to_numpy(to_arrow(KEEP, chunk.columns[KEEP]))[0])
 
 
 def _listed(name: str, values: Any, before: Column | None, rows: bool = False) -> Column:
     """A sequence as a column. `before` is the column that it replaces, whose type it keeps if it can."""
     kind = None if before is None or isinstance(before, Pieces) else to_arrow(name, before[:0]).type
+    if rows and kind is not None and numeric(plain_type(kind)) and _has_nulls(before):
+        same = with_nulls(values, plain_type(kind))
+        if same is not None:
+            return same
     try:
         array = from_values(
             name, values, stack=rows and kind is not None and pa.types.is_fixed_size_list(kind)
@@ -215,6 +224,12 @@ def _listed(name: str, values: Any, before: Column | None, rows: bool = False) -
         except (*CAST_ERRORS, ValueError, TypeError, OverflowError):
             pass
     return array
+
+
+def _has_nulls(column: Any) -> bool:
+    if not isinstance(column, pa.Array):
+        return False
+    return bool(column.null_count) or _has_nulls(getattr(column, "values", None))
 
 
 def _join(name: str, parts: list[Any]) -> Column:
