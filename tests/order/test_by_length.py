@@ -72,3 +72,12 @@ def test_refusals(dataset, tmp_path):
         fl.Loader(dataset, order=fl.order.ByLength("id", 10))
     with pytest.raises(ValueError, match="too few rows"):
         world(store(tmp_path / "d", [1, 2]), None, 3, order=order())
+
+
+def test_a_fixed_padding_is_refused_as_it_would_overrun_the_budget(tmp_path):
+    dataset = fl.write({"tokens": [[1] * (1 + row % 5) for row in range(40)]}, tmp_path / "store")
+    order, fixed = fl.order.ByLength("tokens", 20), dataset.pad("tokens", 16)
+    with pytest.raises(fl.FeedlineError, match="always padded to 16"):
+        fl.Loader(fixed, order=order)
+    assert max(batch["tokens"].size for batch in fl.Loader(fixed.pad("tokens"), order=order)) <= 20
+    assert sum(map(len, fl.Loader(fixed, order=order, output="arrow"))) == 40

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.batch.chunk import Request
+from feedline.batch.padding import Pad
 from feedline.batch.retype import to_plain
 from feedline.dataset.base import Dataset
 from feedline.errors import UsageError
@@ -152,7 +153,12 @@ class Loader:
         self._start_at(state.restore(state_dict, self.dataset, self.order, self._job(), self._schedule))
 
     def _bind(self, order: Order, epoch: int) -> None:
-        table = Table(len(self.dataset), self.dataset.nbytes, partial(_read_column, self.dataset, epoch))
+        dataset = self.dataset
+
+        def padded_length(name: str) -> int | None:
+            return None if self._output == "arrow" else Pad.of(dataset.schema.field(name)).length
+
+        table = Table(len(dataset), dataset.nbytes, partial(_read_column, dataset, epoch), padded_length)
         self.order, self._bound_epoch = order.bind(table), epoch
 
     def _schedule(self, job: Job, cursor: Cursor) -> Schedule:

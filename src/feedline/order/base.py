@@ -20,6 +20,8 @@ class Table(NamedTuple):
     nbytes: int
     column: Callable[[str], Iterator[pa.Array]]
     """Reads a whole column in its plain type, piece by piece."""
+    padded_length: Callable[[str], int | None] = lambda name: None
+    """The fixed length that batches pad a column to, if any."""
 
 
 class Job(NamedTuple):

@@ -36,6 +36,11 @@ class ByLength(Order):
 
     def bind(self, table: Table) -> Self:
         lengths = np.concatenate([np.zeros(0, np.int64), *map(self._lengths, table.column(self.column))])
+        if fixed := table.padded_length(self.column):
+            raise UsageError(
+                f"column {self.column!r} is always padded to {fixed}, so batches by length would overrun "
+                f"max_tokens; pad it to each batch's longest row with .pad({self.column!r})"
+            )
         if len(over := np.flatnonzero(lengths > self.max_tokens)):
             raise RecordError(
                 f"its {lengths[over[0]]} tokens exceed max_tokens={self.max_tokens} ({len(over)} rows do); "
