@@ -56,6 +56,7 @@ def test_floats_are_the_nearest(table):
     cells += [
         f"{rng.uniform(-1, 1) * 10 ** rng.randrange(-4, 9):.{rng.randrange(1, 22)}f}" for _ in range(20_000)
     ]
+    cells += [f"0.{'0' * zeros}{rng.randrange(10**digits)}" for zeros in range(34) for digits in range(1, 22)]
     cells += (
         [f"{2**53 + odd}.0" for odd in range(50)] + [f"{2**52 + n}.5" for n in range(50)] + ["-0", ".5", "5."]
     )
@@ -133,7 +134,9 @@ def test_utf8_is_refused_exactly_when_python_refuses_it(save):
     rng = random.Random(0)
     edges = b"a\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xdf\xe0\xe1\xed\xef\xf0\xf1\xf4\xf5"
     tails = [bytes([rng.choice(edges), *rng.choices(edges[:7], k=rng.randrange(4))]) for _ in range(10_000)]
-    lines = [b"a" * rng.choice([0, 1, 62, 70]) + tail for tail in tails]
+    lines = [
+        b"a" * rng.choice([0, 1, *range(60, 66)]) + tail + b"z" * rng.choice([0, 0, 70]) for tail in tails
+    ]
     refused = [
         number for number, line in enumerate(lines, 1) if line.decode(errors="ignore").encode() != line
     ]

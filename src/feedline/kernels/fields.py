@@ -6,12 +6,13 @@ A field is a span: where it starts and stops, without its quotes. The span (0, 0
 import numpy as np
 
 from feedline.kernels.compile import inlined, kernel
-from feedline.kernels.memory import copy, load8, load32, store8, store32
+from feedline.kernels.memory import copy, load8, store8, store32
 from feedline.kernels.vectors import (
     copy64,
     decode64,
     equal_to,
     less_than,
+    shift_right,
     trailing_zeros,
     without_lowest,
 )
@@ -189,26 +190,20 @@ def decode_base64(
 
 @kernel
 def check_utf8(base: int, offsets: np.ndarray, wrong: np.ndarray) -> None:
-    """Mark the rows that are not UTF-8. Runs of ASCII are passed over, which Arrow's own check does less well."""
+    """Mark the rows that are not UTF-8, 64 bytes at a time. Arrow's own check goes byte by byte."""
     for row in range(len(wrong)):
-        at, stop, bad = base + offsets[row], base + offsets[row + 1], False
+        at, stop, bad, owed = base + offsets[row], base + offsets[row + 1], 0, 0
         while at < stop:
-            lead = load8(at)
-            if lead < 0x80:
-                at += trailing_zeros(~less_than(at, 0x80))
-                continue
-            size, second = 2 + (lead >= 0xE0) + (lead >= 0xF0), load8(at + 1)
-            # The second byte rules out overlong forms, surrogates, and what lies past U+10FFFF.
-            lowest = 0x80 + 32 * (lead == 0xE0) + 16 * (lead == 0xF0)
-            highest = 0xBF - 32 * (lead == 0xED) - 48 * (lead == 0xF4)
-            strays = (load32(at) ^ 0x80808000) & 0xC0C0C000 & ((1 << 8 * size) - 1)
-            at += size
-            bad |= (
-                (lead < 0xC2)
-                | (lead > 0xF4)
-                | (second < lowest)
-                | (second > highest)
-                | (strays != 0)
-                | (at > stop)
-            )
-        wrong[row] = bad
+            inside = -1 if stop - at >= 64 else ~(-1 << stop - at)
+            two, three = inside & ~less_than(at, 0xC0), inside & ~less_than(at, 0xE0)
+            four, following = inside & ~less_than(at, 0xF0), inside & ~less_than(at, 0x80) & ~two
+            bad |= following ^ (owed | two << 1 | three << 2 | four << 3)
+            owed = shift_right(two, 63) | shift_right(three, 62) | shift_right(four, 61)
+            # Overlong forms, surrogates, and what lies past U+10FFFF.
+            bad |= two & (less_than(at, 0xC2) | ~less_than(at, 0xF5))
+            if three:
+                low, lower = less_than(at + 1, 0xA0), less_than(at + 1, 0x90)
+                bad |= three & (equal_to(at, 0xE0) & low | equal_to(at, 0xED) & ~low)
+                bad |= four & (equal_to(at, 0xF0) & lower | equal_to(at, 0xF4) & ~lower)
+            at += 64
+        wrong[row] = bad | owed != 0

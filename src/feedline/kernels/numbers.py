@@ -3,13 +3,15 @@
 import numpy as np
 
 from feedline.kernels.compile import inlined, kernel
-from feedline.kernels.memory import load8, load32, load64
+from feedline.kernels.memory import load8, load32, store8, store64
 from feedline.kernels.vectors import (
+    digits_before,
     equal_to,
     leading_zeros,
     less_than,
     multiply_add,
     multiply_high,
+    quotient_bits,
     shift_right,
     trailing_zeros,
 )
@@ -19,7 +21,7 @@ NULL, BLANK, WHOLE, NEGATIVE, INEXACT, FRACTION, TRUTH, OTHER = (1 << bit for bi
 
 _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _E = b" +-.0e"
 _TRUE, _FALS = (int.from_bytes(word, "little") for word in (b"true", b"fals"))
-_TENS = 10 ** np.arange(9, dtype=np.int64)
+_TENS = 10 ** np.arange(16, dtype=np.int64)
 _LOWEST, _HIGHEST = -342, 308
 
 
@@ -35,19 +37,6 @@ def _power_of_five(exponent: int) -> bytes:
 
 
 _FIVES = np.frombuffer(b"".join(map(_power_of_five, range(_LOWEST, _HIGHEST + 1))), "<i8").copy()
-
-
-@inlined
-def _digits(at: int, count: int, value: int) -> int:
-    """Append digits to `value`, eight at a time."""
-    while count > 0:
-        taken = min(count, 8)
-        word = (load64(at) & 0x0F0F0F0F0F0F0F0F) << (64 - 8 * taken)
-        word = shift_right(multiply_add(word, 1 + (10 << 8), 0), 8) & 0x00FF00FF00FF00FF
-        word = shift_right(multiply_add(word, 1 + (100 << 16), 0), 16) & 0x0000FFFF0000FFFF
-        value = multiply_add(value, _TENS[taken], shift_right(multiply_add(word, 1 + (10000 << 32), 0), 32))
-        at, count = at + 8, count - 8
-    return value
 
 
 @inlined
@@ -82,64 +71,71 @@ def _number(at: int, stop: int, as_float: bool) -> tuple[int, int]:
     while (at < stop) & (load8(stop - 1) == _SPACE):
         stop -= 1
     size, negative = stop - at, int(load8(at) == _MINUS)
-    if (size == 0) | (size > 48):
+    if (size == 0) | (size > 32):
         return OTHER if size else BLANK, 0
-    others = less_than(at, _ZERO) | ~less_than(at, _ZERO + 10) | -1 << size
-    point = trailing_zeros(others & ~negative)
-    pointed = (point < size) & (load8(at + point) == _POINT)
-    decimals = trailing_zeros(others >> point + 1) * pointed
-    whole, end = point - negative, point + pointed + decimals
-    if whole + decimals == 0:
+    beyond = -1 << size
+    others = (less_than(at, _ZERO) | ~less_than(at, _ZERO + 10) | beyond) ^ negative
+    point = trailing_zeros(others)
+    pointed = (equal_to(at, _POINT) & ~beyond) >> point & 1
+    others ^= pointed << point
+    end, exponent = size, 0
+    if others & 1:
         word = load32(at) | 0x20202020
         true = (size == 4) & (word == _TRUE)
         false = (size == 5) & (word == _FALS) & (load8(at + 4) | 32 == _E)
-        return TRUTH if true | false else OTHER, int(true)
-
-    exponent, zeros = -decimals, equal_to(at, _ZERO)
-    wrong = (whole > 1) & (zeros >> negative & 1)
-    if end < size:
+        return TRUTH if true | false else OTHER, true + 0
+    if others != beyond:
+        end = trailing_zeros(others)
         sign = load8(at + end + 1)
         first = end + 1 + ((sign == _MINUS) | (sign == _PLUS))
         count = size - first
-        wrong |= (
+        if (
             (load8(at + end) | 32 != _E)
             | (count < 1)
             | (count > 8)
             | (trailing_zeros(others >> first) < count)
-        )
-        exponent += _digits(at + first, count, 0) * (1 - 2 * (sign == _MINUS))
-    digits = _digits(at + point + 1, decimals, _digits(at + negative, whole, 0))
-    leading = trailing_zeros(~(zeros | others))
-    if wrong | (end - leading - (pointed & (leading < point)) > 19) | ((point == size) & (digits < 0)):
+        ):
+            return OTHER, 0
+        exponent = digits_before(stop, count, count) * (1 - 2 * (sign == _MINUS))
+
+    decimals, count = end - point - pointed, end - negative - pointed
+    digits = digits_before(at + end, count, decimals if pointed else count)
+    zero_first = (point - negative > 1) & (load8(at + negative) == _ZERO)
+    if zero_first | (count == 0) | (digits == -1) | ((point == size) & (digits < 0)):
         return OTHER, 0
     kind = FRACTION
     if (point == size) & ((digits != 0) | (negative == 0)):
         kind = WHOLE | negative * NEGATIVE | (leading_zeros(digits) + trailing_zeros(digits) < 11) * INEXACT
     if not as_float:
         return kind, multiply_add(digits, 1 - 2 * negative, 0)
-    bits = _nearest_float(digits, exponent)
+    if (count < 16) & (end == size):  # Both sides are exact as floats, so the quotient is the nearest.
+        return kind, quotient_bits(digits, _TENS[decimals & 15]) | negative << 63
+    bits = _nearest_float(digits, exponent - decimals)
     return OTHER if bits < 0 else kind, bits | negative << 63
 
 
 @kernel
 def parse_numbers(
-    base: int,
-    spans: np.ndarray,
-    columns: np.ndarray,
-    as_float: np.ndarray,
-    values: np.ndarray,
-    kinds: np.ndarray,
-    seen: np.ndarray,
+    base: int, spans: int, rows: int, width: int, jobs: np.ndarray, values: int, kinds: int
 ) -> None:
-    """For each of `columns`: the value (int64, or the bits of a float64) and kind of every cell."""
-    tile = max(8, 2048 // spans.shape[1])  # Few enough rows to stay in the cache for all their columns.
-    for top in range(0, len(spans), tile):
-        for slot in range(len(columns)):
-            column, floats, met = columns[slot], as_float[slot], 0
-            for row in range(top, min(top + tile, len(spans))):
+    """The value (int64, or the bits of a float64) and kind of each cell, in `values` and `kinds` [jobs, rows].
+
+    `spans` is the address of int32 [rows, width, 2]. A job is a column, whether it is wanted as floats, and
+    the union of its kinds.
+    """
+    top, tile = 0, 8 + 2048 // width  # Few enough rows to stay in the cache for all their columns.
+    while top < rows:
+        job, bottom = 0, top + tile if top + tile < rows else rows
+        while job < len(jobs):
+            span, as_float, seen = spans + 8 * (top * width + jobs[job, 0]), jobs[job, 1] != 0, jobs[job, 2]
+            cell = job * rows + top
+            while cell < job * rows + bottom:
                 kind, value = NULL, 0
-                if spans[row, column, 1]:
-                    kind, value = _number(base + spans[row, column, 0], base + spans[row, column, 1], floats)
-                values[slot, row], kinds[slot, row] = value, kind
-                met |= kind
-            seen[slot] |= met
+                if load32(span + 4):
+                    kind, value = _number(base + load32(span), base + load32(span + 4), as_float)
+                store64(values + 8 * cell, value)
+                store8(kinds + cell, kind)
+                seen, cell, span = seen | kind, cell + 1, span + 8 * width
+            jobs[job, 2] = seen
+            job += 1
+        top = bottom

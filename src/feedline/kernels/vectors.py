@@ -1,7 +1,7 @@
 """Operations on 64 bytes at once, and on 64-bit words without a sign. LLVM lowers them for any processor.
 
 A mask has one bit for each byte, the lowest for the first. Every load takes 64 bytes, so buffers need
-`PADDING` spare bytes after their content.
+`PADDING` spare bytes after their content, and for `digits_before` also before it.
 """
 
 from collections.abc import Callable
@@ -27,8 +27,8 @@ def _operation(build: Callable[..., Any]) -> Any:
     return intrinsic(by_count[build.__code__.co_argcount - 1])
 
 
-def _load(builder: Any, address: Any) -> Any:
-    return builder.load(builder.inttoptr(address, _BYTES.as_pointer()), align=1)
+def _load(builder: Any, address: Any, kind: Any = _BYTES) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
 
 
 def _store(builder: Any, address: Any, vector: Any) -> None:
@@ -39,10 +39,23 @@ def _each(value: int, kind: Any = _BYTES) -> Any:
     return ir.Constant(kind, [value] * kind.count)
 
 
+def _repeated(builder: Any, byte: Any, kind: Any = _BYTES) -> Any:
+    first = builder.insert_element(_each(0, kind), builder.trunc(byte, _BYTE), _LANE(0))
+    return builder.shuffle_vector(first, first, _each(0, ir.VectorType(_LANE, kind.count)))
+
+
 def _compare(builder: Any, test: str, address: Any, byte: Any) -> Any:
-    first = builder.insert_element(_each(0), builder.trunc(byte, _BYTE), _LANE(0))
-    everywhere = builder.shuffle_vector(first, first, _each(0, ir.VectorType(_LANE, 64)))
-    return builder.bitcast(builder.icmp_unsigned(test, _load(builder, address), everywhere), _WORD)
+    found = builder.icmp_unsigned(test, _load(builder, address), _repeated(builder, byte))
+    return builder.bitcast(found, _WORD)
+
+
+def _joined(builder: Any, vector: Any, base: int) -> Any:
+    """Each two elements as one of twice the width: they are its digits in `base`, the first on top."""
+    half = vector.type.element.width
+    kind = ir.VectorType(ir.IntType(2 * half), vector.type.count // 2)
+    pairs = builder.bitcast(vector, kind)
+    first = builder.mul(builder.and_(pairs, _each((1 << half) - 1, kind)), _each(base, kind))
+    return builder.add(first, builder.lshr(pairs, _each(half, kind)))
 
 
 @_operation
@@ -72,18 +85,40 @@ def decode64(builder: Any, to: Any, source: Any) -> Any:
         within = builder.icmp_unsigned("<", rank, _each(count))
         sextets = builder.select(within, builder.add(rank, _each(value)), sextets)
 
-    def merged(vector: Any, kind: Any, bits: int) -> Any:
-        """Each element holds two numbers of `bits` bits, one in each half. Join them, the first on top."""
-        half, pairs = kind.element.width // 2, builder.bitcast(vector, kind)
-        first = builder.shl(builder.and_(pairs, _each((1 << half) - 1, kind)), _each(bits, kind))
-        return builder.or_(first, builder.lshr(pairs, _each(half, kind)))
-
-    triples = builder.bitcast(
-        merged(merged(sextets, ir.VectorType(ir.IntType(16), 32), 6), _LANES, 12), _BYTES
-    )
+    triples = builder.bitcast(_joined(builder, _joined(builder, sextets, 1 << 6), 1 << 12), _BYTES)
     order = ir.Constant(ir.VectorType(_LANE, 48), [4 * (i // 3) + 2 - i % 3 for i in range(48)])
     _store(builder, to, builder.shuffle_vector(triples, triples, order))
     return builder.bitcast(builder.icmp_signed("<", sextets, _each(0)), _WORD)
+
+
+@_operation
+def digits_before(builder: Any, stop: Any, count: Any, decimals: Any) -> Any:
+    """The value of `count` digits, up to 32, that end at `stop`; or -1 if it is 10**19 or more.
+
+    One byte is passed over before the last `decimals` of them.
+    """
+    kind = ir.VectorType(_BYTE, 32)
+
+    def last(number: Any, these: Any, others: Any) -> Any:
+        from_end = ir.Constant(kind, list(range(31, -1, -1)))
+        return builder.select(
+            builder.icmp_signed("<", from_end, _repeated(builder, number, kind)), these, others
+        )
+
+    after, before = (_load(builder, builder.sub(stop, _WORD(back)), kind) for back in (32, 33))
+    digits = last(count, builder.and_(last(decimals, after, before), _each(15, kind)), _each(0, kind))
+    for base in (10, 10**2, 10**4):
+        digits = _joined(builder, digits, base)
+    spare, high, middle, low = (builder.extract_element(digits, _LANE(index)) for index in range(4))
+    value = builder.add(builder.mul(high, _WORD(10**16)), builder.add(builder.mul(middle, _WORD(10**8)), low))
+    top = builder.or_(builder.shl(spare, _WORD(32)), high)
+    return builder.select(builder.icmp_unsigned("<", top, _WORD(1000)), value, _WORD(-1))
+
+
+@_operation
+def quotient_bits(builder: Any, a: Any, b: Any) -> Any:
+    """The bits of the float64 `a / b`."""
+    return builder.bitcast(builder.fdiv(*(builder.sitofp(word, ir.DoubleType()) for word in (a, b))), _WORD)
 
 
 @_operation

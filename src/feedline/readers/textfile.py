@@ -33,6 +33,11 @@ def window_bytes(columns: int) -> int:
     return max(WINDOW_BYTES, min(columns << 15, partition.PARTITION_BYTES + HEAD_BYTES))
 
 
+def padded(size: int) -> Array:
+    """Room for `size` bytes of text, with the spare bytes after it, and before it, that kernels may load."""
+    return allocate((size + 2 * PADDING,), np.uint8)[PADDING:]
+
+
 @dataclass(slots=True)
 class Window:
     """Some text, followed by a newline and spare bytes. Its reader says how much it could `take`."""
@@ -46,6 +51,12 @@ class Window:
     """How many lines of the range come before it."""
     taken: int = 0
     lines_taken: int = 0
+
+    @classmethod
+    def of(cls, text: bytes, newline: int, final: bool = True) -> "Window":
+        data = padded(len(text))
+        data[: len(text)], data[len(text) :] = np.frombuffer(text, np.uint8), newline
+        return cls(data, len(text), final, 0, 0)
 
     def take(self, size: int, lines: int) -> None:
         self.taken, self.lines_taken = size, lines
@@ -80,7 +91,7 @@ class TextFile:
             if window.final or text.count(self.newline) >= lines or window.size >= limits.line_bytes:
                 window.data[window.size] = self.newline
                 return window, len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
-        return Window(np.full(PADDING, LF, np.uint8), 0, True, 0, 0), 0
+        return Window.of(b"", LF), 0
 
     def windows(self, start: int, stop: int | None, size: int | None = None) -> Iterator[Window]:
         """What a window's reader leaves begins the next, which is larger if it took nothing."""
@@ -94,7 +105,7 @@ class TextFile:
                 room = max(min(wanted, limits.line_bytes + 2, _LARGEST_WINDOW), len(rest))
                 if stop is not None:
                     room = min(room, stop - offset)
-                data, filled = allocate((room + PADDING,), np.uint8), len(rest)
+                data, filled = padded(room), len(rest)
                 data[:filled] = rest
                 while filled < room and not ended:
                     count = stream.readinto(data[filled:room])

@@ -12,7 +12,7 @@ from feedline.kernels.fields import check_utf8, copy_fields
 from feedline.kernels.numbers import parse_numbers
 from feedline.kernels.vectors import PADDING
 from feedline.readers.cells.faults import Fault, quoted
-from feedline.readers.textfile import NOT_UTF8
+from feedline.readers.textfile import NOT_UTF8, padded
 
 
 class Numbers(NamedTuple):
@@ -41,8 +41,8 @@ class Cells:
         """One column, from `large_string` without nulls or quotes."""
         offsets = offsets_of(text)
         size = int(offsets[-1])
-        data = np.zeros(size + PADDING, np.uint8)
-        data[:size] = np.frombuffer(text.buffers()[2] or b"", np.uint8, size)
+        data = padded(size)
+        data[:size], data[size:] = np.frombuffer(text.buffers()[2] or b"", np.uint8, size), 0
         return cls(data, size, np.stack([offsets[:-1], offsets[1:]], 1).astype(np.int32)[:, None])
 
     def __len__(self) -> int:
@@ -64,11 +64,13 @@ class Cells:
     def numbers(self, columns: Sequence[int], as_float: Sequence[bool]) -> list[Numbers]:
         if not columns:
             return []
-        shape, seen = (len(columns), len(self)), np.zeros(len(columns), np.uint8)
+        shape, spans = (len(columns), len(self)), np.ascontiguousarray(self.spans)
         values, kinds = allocate(shape, np.int64), allocate(shape, np.uint8)
-        which, floats = np.array(columns, np.int64), np.array(as_float, np.bool_)
-        parse_numbers(self.data.ctypes.data, self.spans, which, floats, values, kinds, seen)
-        return list(map(Numbers, values, kinds, seen.tolist()))
+        jobs = np.zeros((len(columns), 3), np.int64)
+        jobs[:, 0], jobs[:, 1] = columns, as_float
+        grid = spans.ctypes.data, *spans.shape[:2]
+        parse_numbers(self.data.ctypes.data, *grid, jobs, values.ctypes.data, kinds.ctypes.data)
+        return list(map(Numbers, values, kinds, jobs[:, 2].tolist()))
 
     def texts(
         self, columns: Sequence[int], faults: list[Fault] | None = None, nulls: bool = True

@@ -11,8 +11,8 @@ from feedline.errors import DataError, RecordError
 from feedline.kernels.fields import WRONG_COUNT
 from feedline.readers.cells.declared import name_key
 from feedline.readers.delimited.options import Options
-from feedline.readers.delimited.records import Dialect, Misshapen, split, window_of
-from feedline.readers.textfile import NOT_UTF8, TextFile
+from feedline.readers.delimited.records import Dialect, Misshapen, split
+from feedline.readers.textfile import NOT_UTF8, TextFile, Window
 from feedline.settings import limits
 
 _DELIMITERS = ",;\t|"
@@ -35,10 +35,10 @@ class _Top:
 
     def __init__(self, path: str, text: bytes, final: bool, dialect: Dialect) -> None:
         self.path, self.text = path, text
-        self.records = split(window_of(text, dialect.newline, final), dialect, _SAMPLE_RECORDS).misshapen
+        self.records = split(Window.of(text, dialect.newline, final), dialect, _SAMPLE_RECORDS).misshapen
         if dialect.wary and self.records and self.records[0].kind != WRONG_COUNT:
             dialect = replace(dialect, quotes=False, wary=False)
-            self.records = split(window_of(text, dialect.newline, final), dialect, _SAMPLE_RECORDS).misshapen
+            self.records = split(Window.of(text, dialect.newline, final), dialect, _SAMPLE_RECORDS).misshapen
         self.dialect = dialect
 
     def line(self, record: Misshapen) -> bytes:
@@ -50,7 +50,7 @@ class _Top:
                 f"{self.path} has {record.fields:,} columns, more than fl.limits.columns = {limits.columns:,}"
             )
         dialect = replace(self.dialect, width=record.fields, spaced=self.dialect.delimiter != " ")
-        cells = split(window_of(self.line(record), dialect.newline), dialect).cells
+        cells = split(Window.of(self.line(record), dialect.newline), dialect).cells
         cells.spans = cells.spans.reshape(-1, 1, 2)
         [text] = cells.texts([0], nulls=False)
         return [field.decode(errors="replace").strip() for field in text.view(pa.large_binary()).to_pylist()]

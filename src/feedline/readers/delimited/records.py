@@ -64,7 +64,3 @@ def split(window: Window, dialect: Dialect, most_faults: int = _FAULTS) -> Recor
     faults[:bad, [0, 3]] += window.line
     misshapen = list(map(Misshapen._make, faults[:bad].tolist()))
     return Records(Cells(window.data, window.size, spans[:rows]), lines[:rows] + window.line, misshapen)
-
-
-def window_of(text: bytes, newline: int, final: bool = True) -> Window:
-    return Window(np.frombuffer(text + bytes([newline]) * 128, np.uint8), len(text), final, 0, 0)
