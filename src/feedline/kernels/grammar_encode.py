@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from feedline.kernels.compile import kernel, routine
+from feedline.kernels.compile import kernel
+from feedline.kernels.grammar_compile import part
 from feedline.kernels.grammar_run import note_fault, run_walk
 from feedline.kernels.grammar_walk import (
     BAD_CHARACTER,
@@ -22,12 +23,12 @@ LOOK_FURTHER = 1 << 30
 """An action is 0 (error), a state to shift to, `~rule` to reduce, or this plus the row of the second token."""
 
 
-@routine
+@part
 def _is_space(byte: int) -> bool:
     return byte == 32 or 9 <= byte <= 13
 
 
-@routine
+@part
 def _tokenise(walk: Walk, text: Any, start: int, stop: int, classes: Any, trie: Any, spaces: bool) -> int:
     """Returns the number of tokens. `trie[state, class]` is the next state; `trie[state, -1]` a terminal."""
     walk.fault = OK
@@ -58,7 +59,7 @@ def _tokenise(walk: Walk, text: Any, start: int, stop: int, classes: Any, trie: 
     return count
 
 
-@routine
+@part
 def _parse(walk: Walk, actions: Any, sizes: Any) -> None:
     """Build the tree of the tokens. A row of `actions` has the tokens first and then the heads.
 
@@ -110,7 +111,7 @@ def _parse(walk: Walk, actions: Any, sizes: Any) -> None:
         states[top] = state
 
 
-@routine
+@part
 def _finish(walk: Walk, address: int, row: int, ends: Any, columns: Any, masks: Any, faults: Any) -> None:
     if walk.fault == OK and run_walk(walk, address) and walk.steps > walk.max_steps:
         walk.fault, walk.where = TOO_LONG, UNKNOWN

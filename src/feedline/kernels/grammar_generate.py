@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from feedline.kernels.compile import kernel, routine
+from feedline.kernels.compile import kernel
+from feedline.kernels.grammar_compile import part
 from feedline.kernels.grammar_run import note_fault, run_walk
 from feedline.kernels.grammar_walk import BY_LOGITS, DECODE, MISUSE, OK, ROOT, SHORTEST, TOO_MANY, Walk
 
@@ -10,7 +11,7 @@ DRAWS = 8
 """Whole draws that are tried before one is cut back."""
 
 
-@routine
+@part
 def _write(walk: Walk, symbol_start: Any, symbols: Any, tokens: Any, end: int) -> int:
     """Append the tree's terminals (the symbols above 0) to `tokens`. Returns the new end, or -1 if it is full."""
     next_symbol, last_symbol, next_child = walk.stack, walk.stack_start, walk.stack_first
@@ -38,7 +39,7 @@ def _write(walk: Walk, symbol_start: Any, symbols: Any, tokens: Any, end: int) -
             end += 1
 
 
-@routine
+@part
 def _sample(walk: Walk, address: int, policy: int) -> None:
     walk.policy, walk.given = policy, 0
     for _ in range(DRAWS):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from feedline.kernels.compile import helper, routine
+from feedline.kernels.grammar_compile import part, recursive_part
 from feedline.kernels.grammar_walk import (
     ANY,
     ENCODE,
@@ -97,23 +97,23 @@ _FULL = (1 << _SLOTS) - 1
 _NO_PARENT = -1
 
 
-@routine
+@part
 def _bond(walk: Walk, node: int, cap: int) -> int:
     return _ORDERS[choose(walk, node, _BONDS_UP_TO[max(0, min(cap, _TOP_ORDER))])]
 
 
-@routine
+@part
 def _count(walk: Walk, node: int, cap: int) -> int:
     return choose(walk, child(walk, node, 0), (1 << max(0, cap)) - 1) + 1
 
 
-@routine
+@part
 def _element(walk: Walk, node: int, aromatic: bool, need: int) -> int:
     first = _FIRST_AROMATIC if aromatic else 0
     return _VALENCES[first + choose(walk, node, _ELEMENTS_FROM[need] >> first)] - need
 
 
-@routine
+@part
 def _charge(walk: Walk, node: int, room: int) -> int:
     """The valence that a charge adds."""
     allowed = ANY if room else 1 << _PLUS | 1 << _PLUS_DIGIT
@@ -130,7 +130,7 @@ def _charge(walk: Walk, node: int, room: int) -> int:
     return -1 if sign == _MINUS else 1
 
 
-@routine
+@part
 def _bracket_atom(walk: Walk, node: int, need: int) -> int:
     choose(walk, node, ANY)
     inside = child(walk, node, 0)
@@ -162,7 +162,7 @@ def _bracket_atom(walk: Walk, node: int, need: int) -> int:
     return spare
 
 
-@routine
+@part
 def _opened_by(walk: Walk, atom: int) -> int:
     memory, slots = walk.memory, 0
     for slot in range(_SLOTS):
@@ -170,7 +170,7 @@ def _opened_by(walk: Walk, atom: int) -> int:
     return slots & memory[_OPEN]
 
 
-@routine
+@part
 def _closable(walk: Walk, budget: int) -> int:
     memory, slots = walk.memory, 0
     for slot in range(_SLOTS):
@@ -178,7 +178,7 @@ def _closable(walk: Walk, budget: int) -> int:
     return slots & memory[_OPEN] & ~memory[_BARRED]
 
 
-@routine
+@part
 def _can_close_all(walk: Walk, budget: int) -> bool:
     """Whether this atom could close every open ring, lightest first, counting 1 for each."""
     memory = walk.memory
@@ -191,12 +191,12 @@ def _can_close_all(walk: Walk, budget: int) -> bool:
     return True
 
 
-@routine
+@part
 def _can_take_ring(walk: Walk, budget: int) -> bool:
     return budget > 0 and (walk.memory[_OPEN] != _FULL or _closable(walk, budget) != 0)
 
 
-@routine
+@part
 def _rings(walk: Walk, node: int, atom: int, budget: int, must_close: bool) -> int:
     """A list of ring bonds. Returns what is left of `budget`."""
     memory, closed_here = walk.memory, 0
@@ -239,7 +239,7 @@ def _rings(walk: Walk, node: int, atom: int, budget: int, must_close: bool) -> i
         node = child(walk, node, 1)
 
 
-@routine
+@part
 def _atom_with_rings(walk: Walk, node: int, parent: int, continues: bool, last: bool) -> tuple[int, int]:
     """All of a branched atom but its branches. Returns its spare valence, and its list of branches or 0."""
     reserve = int(last and walk.memory[_OPEN] != 0)
@@ -264,7 +264,7 @@ def _atom_with_rings(walk: Walk, node: int, parent: int, continues: bool, last: 
     return spare, child(walk, node, 1 + both) if parts & _BRANCHES else 0
 
 
-@helper
+@recursive_part
 def _chain(walk: Walk, node: int, parent: int, last: bool) -> int:
     """Returns the spare valence of the chain's first atom."""
     link = choose(walk, node, ANY)
@@ -286,7 +286,7 @@ def _chain(walk: Walk, node: int, parent: int, last: bool) -> int:
     return spare
 
 
-@routine
+@part
 def molecule(walk: Walk, root: int) -> None:
     choose(walk, root, ANY)
     # Constants would be typed as literals, and make Numba compile a second copy of the recursion.

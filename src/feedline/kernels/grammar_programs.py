@@ -1,6 +1,6 @@
 """The language of SD-VAE's programs (Dai et al., 2018): its grammar, and the walk with its constraints."""
 
-from feedline.kernels.compile import routine
+from feedline.kernels.grammar_compile import part
 from feedline.kernels.grammar_walk import ANY, Walk, child, choose, decide, force, free, peek
 
 
@@ -41,13 +41,13 @@ _SINGLE = _ASSIGN = _UNARY = _VARIABLE = 0
 _RETURN = 1
 
 
-@routine
+@part
 def _only_child(walk: Walk, node: int) -> int:
     force(walk, node, 0)
     return child(walk, node, 0)
 
 
-@routine
+@part
 def _variable(walk: Walk, var: int, allowed: int) -> int:
     digit = _only_child(walk, var)
     number = decide(walk, var, allowed, peek(walk, digit))
@@ -55,7 +55,7 @@ def _variable(walk: Walk, var: int, allowed: int) -> int:
     return number
 
 
-@routine
+@part
 def _operand(walk: Walk, node: int, defined: int) -> None:
     if choose(walk, node, ANY) == _VARIABLE:
         _variable(walk, child(walk, node, 0), defined)
@@ -63,7 +63,7 @@ def _operand(walk: Walk, node: int, defined: int) -> None:
         free(walk, child(walk, node, 0))
 
 
-@routine
+@part
 def _expression(walk: Walk, node: int, defined: int) -> None:
     unary = choose(walk, node, ANY) == _UNARY
     node = child(walk, node, 0)
@@ -75,7 +75,7 @@ def _expression(walk: Walk, node: int, defined: int) -> None:
     _operand(walk, child(walk, node, operator + 1), defined)
 
 
-@routine
+@part
 def program(walk: Walk, root: int) -> None:
     # The list leans left, so its length is decided first and its statements are met last to first.
     statements, count = walk.memory, 0

@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from feedline.kernels.compile import routine
+from feedline.kernels.grammar_compile import part
 from feedline.kernels.grammar_walk import ENCODE, MEMORY, MISUSE, OK, ROOT, UNKNOWN, WALK, Walk
 
 Walker = Callable[[Walk, int], Any]
@@ -50,7 +50,7 @@ def _call(_: Any, address: Any, walk: Any) -> Any:
     return types.void(types.int64, walk), build
 
 
-@routine
+@part
 def run_walk(walk: Walk, address: int) -> bool:
     """Walk the parsed tree, or grow one. Otherwise the fault is in `walk`."""
     if walk.mode != ENCODE:
@@ -64,7 +64,7 @@ def run_walk(walk: Walk, address: int) -> bool:
     return walk.fault == OK
 
 
-@routine
+@part
 def note_fault(walk: Walk, faults: Any, row: int) -> None:
     """Copy the fields that `FAULT` names."""
     faults[row, 0], faults[row, 1], faults[row, 2] = walk.fault, walk.where, walk.group

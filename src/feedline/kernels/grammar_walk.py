@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.kernels.compile import routine
+from feedline.kernels.grammar_compile import part
 from feedline.kernels.memory import load32
 
 Walk = Any
@@ -47,14 +47,14 @@ class Stop(Exception):
     """Ends a walk. The cause is in `walk.fault`."""
 
 
-@routine
+@part
 def _stop(walk: Walk, fault: int, node: int) -> None:
     walk.fault = fault
     walk.where = walk.start[node] if walk.mode == ENCODE and fault != MISUSE else UNKNOWN
     raise Stop
 
 
-@routine
+@part
 def refuse(walk: Walk, node: int, reason: int = 0) -> None:
     """Reject the string at `node`. `reason` is a key of the constraints' `reasons`."""
     _head(walk, node)
@@ -62,14 +62,14 @@ def refuse(walk: Walk, node: int, reason: int = 0) -> None:
     _stop(walk, REFUSED, node)
 
 
-@routine
+@part
 def _head(walk: Walk, node: int) -> int:
     if not 0 <= node < walk.nodes:
         _stop(walk, MISUSE, ROOT)
     return walk.head[node]
 
 
-@routine
+@part
 def child(walk: Walk, node: int, index: int) -> int:
     """The `index`-th nonterminal of the rule chosen at `node`."""
     if _head(walk, node) == _VISITED:
@@ -80,7 +80,7 @@ def child(walk: Walk, node: int, index: int) -> int:
     return ROOT
 
 
-@routine
+@part
 def peek(walk: Walk, node: int) -> int:
     """The alternative that the string takes at an unvisited `node`, or -1 if there is no string yet."""
     head = _head(walk, node)
@@ -89,7 +89,7 @@ def peek(walk: Walk, node: int) -> int:
     return walk.rule[node] - walk.group_start[head] if walk.mode == ENCODE else UNKNOWN
 
 
-@routine
+@part
 def _add_node(walk: Walk, head: int) -> int:
     node = walk.nodes
     if node >= walk.max_nodes:
@@ -100,7 +100,7 @@ def _add_node(walk: Walk, head: int) -> int:
     return node
 
 
-@routine
+@part
 def _grow(walk: Walk, node: int, rule: int) -> None:
     walk.rule[node], walk.first[node] = rule, walk.nodes
     early = walk.early[node]
@@ -115,7 +115,7 @@ def _grow(walk: Walk, node: int, rule: int) -> None:
         _stop(walk, MISUSE, node)
 
 
-@routine
+@part
 def ahead(walk: Walk, node: int, index: int) -> int:
     """A child to visit before `node` itself: the `index`-th of its first alternative, which all must have."""
     peek(walk, node)
@@ -134,7 +134,7 @@ def ahead(walk: Walk, node: int, index: int) -> int:
     return ROOT
 
 
-@routine
+@part
 def force(walk: Walk, node: int, alternative: int) -> None:
     """Visit `node` without a step: only `alternative` will do."""
     written, head = peek(walk, node), walk.head[node]
@@ -150,7 +150,7 @@ def force(walk: Walk, node: int, alternative: int) -> None:
     walk.unvisited -= 1
 
 
-@routine
+@part
 def _uniform(walk: Walk) -> float:
     """The next number of SplitMix64, strictly between 0 and 1."""
     bits = np.uint64(walk.random) + np.uint64(0x9E3779B97F4A7C15)
@@ -160,7 +160,7 @@ def _uniform(walk: Walk) -> float:
     return (float((bits ^ (bits >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2.0**52
 
 
-@routine
+@part
 def _draw(walk: Walk, first: int, count: int, allowed: int, silent: bool) -> int:
     """One allowed alternative, with the odds of the softmax of the policy's scores, in a single pass."""
     drawn, top, total = UNKNOWN, -math.inf, 0.0
@@ -182,7 +182,7 @@ def _draw(walk: Walk, first: int, count: int, allowed: int, silent: bool) -> int
     return drawn
 
 
-@routine
+@part
 def _step(walk: Walk, node: int, group: int, allowed: int, wanted: int) -> int:
     allowed &= walk.group_bits[group]
     first, step = walk.group_start[group], walk.steps
@@ -206,7 +206,7 @@ def _step(walk: Walk, node: int, group: int, allowed: int, wanted: int) -> int:
     return wanted
 
 
-@routine
+@part
 def choose(walk: Walk, node: int, allowed: int) -> int:
     """Visit `node` with a step among the `allowed` alternatives of its head. Returns the one taken."""
     written = peek(walk, node)
@@ -215,14 +215,14 @@ def choose(walk: Walk, node: int, allowed: int) -> int:
     return alternative
 
 
-@routine
+@part
 def decide(walk: Walk, node: int, allowed: int, written: int) -> int:
     """A step among the extra columns. `written` is the string's own choice; `node` is where it shows."""
     _head(walk, node)
     return _step(walk, node, walk.heads, allowed, written)
 
 
-@routine
+@part
 def free(walk: Walk, node: int) -> None:
     """Visit all of the tree under `node` in pre-order, with every alternative allowed."""
     pending, top = walk.pending, 0
