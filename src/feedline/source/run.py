@@ -66,6 +66,8 @@ class Threads:
         def numbered(number: int) -> tuple[int, T]:
             return number, job(number, partitions[number])
 
+        if len(partitions) == 1:
+            return map(numbered, partitions)
         return in_order((partial(numbered, number) for number in partitions), self.count)
 
     def everywhere(self, call: Callable[[], None]) -> None:

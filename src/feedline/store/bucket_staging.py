@@ -29,7 +29,7 @@ class BucketStaging(Staging):
     def _move_in(self, manifest: manifests.Manifest) -> None:
         self._lease.renew()
 
-    def _put(self, name: str, content: bytes) -> None:
+    def _put(self, name: str, content: bytes, durable: bool = True) -> None:
         self._lease.renew()
         self.storage.write(name, content)
 

@@ -37,7 +37,8 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
 
     def publish(self, manifest: Manifest) -> None:
         content = manifest.encode()
-        self._put(INTENT, content.partition(b"\n")[0])
+        # Only where there is a store already could a rerun do harm without it.
+        self._put(INTENT, content.partition(b"\n")[0], durable=self.storage.size(manifests.NAME) is not None)
         self._move_in(manifest)
         if missing := set(manifest.file_names()) - set(self._stored_files()):
             raise DestinationError(
@@ -65,8 +66,8 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
         """Give the new files their final names, durably."""
 
     @abstractmethod
-    def _put(self, name: str, content: bytes) -> None:
-        """Replace a file at the top of the store, durably."""
+    def _put(self, name: str, content: bytes, durable: bool = True) -> None:
+        """Replace a file at the top of the store."""
 
     @abstractmethod
     def _remove_work(self) -> None: ...
@@ -144,9 +145,9 @@ class FolderStaging(Staging):
         for folder in folders:
             sync_folder(os.path.join(self.path, folder))
 
-    def _put(self, name: str, content: bytes) -> None:
-        write_whole(os.path.join(self.path, name), content, staging=self.work)
-        for folder in (self.path, *map(os.path.dirname, self._made)):
+    def _put(self, name: str, content: bytes, durable: bool = True) -> None:
+        write_whole(os.path.join(self.path, name), content, durable, self.work)
+        for folder in (self.path, *map(os.path.dirname, self._made)) if durable else ():
             sync_folder(folder)
 
     def abandon(self) -> None:
