@@ -3,6 +3,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import feedline as fl
@@ -58,6 +59,28 @@ def test_concat(dataset, columns, tmp_path):
     assert batch.lengths["tokens"].tolist() == [3, 0, 0, 1, 6]
     np.testing.assert_array_equal(batch["x"], columns["x"][batch["id"]])
     assert both[[0]]["id"].dtype == np.int64 and both[[5]]["x"].dtype == np.float64
+
+
+def test_concat_of_whole_stores(tmp_path):
+    """Only some have nulls, one is empty, and one comes twice."""
+    schema = pa.schema({"id": pa.int64(), "text": pa.large_string(), "tokens": pa.large_list(pa.int32())})
+    tables = [
+        pa.table(
+            {
+                "id": range(100 * part, 100 * part + rows),
+                "text": [None if part == 2 and row % 3 else f"{part} {row}" for row in range(rows)],
+                "tokens": [[part] * (row % 4) for row in range(rows)],
+            },
+            schema,
+        )
+        for part, rows in enumerate([30, 0, 70, 1])
+    ]
+    stores = [fl.write(table, tmp_path / str(part), shard_size=900) for part, table in enumerate(tables)]
+    whole, expected = fl.concat([*stores, stores[0]]), pa.concat_tables([*tables, tables[0]])
+    order = np.random.default_rng(0).permutation(len(expected))
+    assert whole.take(order).to_arrow().to_pydict() == expected.take(order).to_pydict()
+    assert pickle.loads(pickle.dumps(whole)).to_arrow().to_pydict() == expected.to_pydict()
+    assert whole.pad("tokens", 5, -1)[[31, 3]]["tokens"].tolist() == [[2, -1, -1, -1, -1], [0, 0, 0, -1, -1]]
 
 
 def test_concat_names_what_does_not_fit(dataset):

@@ -71,7 +71,7 @@ class Request:
 
     def subset(self, picked: Rows) -> "Request":
         """Some of the rows, given by ascending indices. Batches that this leaves empty are dropped."""
-        bounds = np.unique(np.searchsorted(picked, self.bounds)).tolist()
+        bounds = list(dict.fromkeys(picked.searchsorted(self.bounds).tolist()))
         seed_rows = None if self.seed_rows is None else self.seed_rows[picked]
         return self.but(rows=self.rows[picked], bounds=bounds if len(picked) else [0, 0], seed_rows=seed_rows)
 

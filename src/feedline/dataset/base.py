@@ -74,7 +74,7 @@ class Dataset(Methods["Dataset"]):
     def is_remote(self) -> bool:
         return any(parent.is_remote for parent in self.parents)
 
-    @property
+    @cached_property
     def calls_python(self) -> bool:
         """Whether fetching runs a user's function."""
         return any(parent.calls_python for parent in self.parents)

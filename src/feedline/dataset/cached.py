@@ -2,11 +2,14 @@
 
 from feedline.batch.arrays import Rows
 from feedline.batch.chunk import Chunk, Request
+from feedline.batch.padding import pads_of
+from feedline.batch.types import plain_schema
 from feedline.dataset.base import Dataset
 from feedline.dataset.stored import Store
 from feedline.source.files import PathLike
 from feedline.store.cache import Cache, as_cache
 from feedline.store.cached import CachedRows
+from feedline.store.layout import Layout
 from feedline.store.manifest import Manifest
 from feedline.store.segments import Segments
 from feedline.store.storage import Storage
@@ -34,4 +37,5 @@ class CachedStore(Cached, Store):
         super().__init__(storage, manifest, verify)
         self.cache = as_cache(cache)
         origin = Segments(storage, manifest)
-        self._rows = CachedRows(origin, manifest.rows, self.cache, self._layout, self._pads, verify)
+        layout = Layout(plain_schema(manifest.schema), manifest.null_buffers)
+        self._rows = CachedRows(origin, manifest.rows, self.cache, layout, pads_of(manifest.schema), verify)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,9 @@ from feedline.batch.padding import Pad, pads_of
 from feedline.batch.retype import conform
 from feedline.batch.types import plain_schema, unify_schemas
 from feedline.dataset.base import Dataset, identity_of
+from feedline.dataset.stored import Stored
 from feedline.errors import DataError, UnsupportedTypeError, UsageError
+from feedline.store.local_rows import LocalRows
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -64,7 +67,7 @@ class Concatenated(Dataset):
     def schema(self) -> pa.Schema:
         return self._schema
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(part.nbytes for part in self.parents)
 
@@ -75,7 +78,23 @@ class Concatenated(Dataset):
     def _owners(self, rows: Rows) -> Rows:
         return np.searchsorted(self.starts, rows, side="right") - 1
 
+    @cached_property
+    def _as_one_store(self) -> LocalRows | None:
+        """Stores of one layout are read in one gather, however many they are."""
+        stores = [part for part in self.parents if isinstance(part, Stored)]
+        if len(stores) == len(self.parents) and all(plain_schema(s.schema) == self._plain for s in stores):
+            return LocalRows([store.shards for store in stores], self._pads)
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_as_one_store"}
+
+    def scan(self, start: int, stop: int) -> list[pa.RecordBatch] | None:
+        return self._as_one_store.scan(start, stop) if self._as_one_store else None
+
     def fetch(self, request: Request) -> Chunk:
+        if self._as_one_store:
+            return self._as_one_store.fetch(request)
         request = request.but(
             columns=request.columns or self._schema.names, pads={**self._pads, **request.pads}
         )

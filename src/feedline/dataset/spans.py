@@ -154,7 +154,7 @@ class _InMemory(_Reader):
 
 class _InStore(_Reader):
     def __init__(self, store: Stored, columns: Sequence[tuple[int, ...]]) -> None:
-        self.table, self.columns = store._table, np.array(columns, np.int64)
+        self.table, self.columns = store.local.table, np.array(columns, np.int64)
 
     def _find(self, rows: Rows, firsts: Rows, counts: Rows) -> Located:
         table, found = self.table, np.empty((len(self.columns), len(rows)), np.int64)
@@ -238,13 +238,13 @@ def _in_place(dataset: Dataset, names: list[str]) -> _Reader | None:
 
 
 def _in_store(store: Stored, names: list[str]) -> _Reader | None:
-    if store._table.count > MOST_MAPPED:
+    if store.local.table.count > MOST_MAPPED:
         return None
     columns = []
     for name in names:
-        kind, first = store._layout.columns[name]
+        kind, first = store.local.layout.columns[name]
         end, form = first + buffer_count(kind), item_form(store, name)
-        if not store._layout.null_buffers.isdisjoint(range(first, end)):
+        if not store.local.layout.null_buffers.isdisjoint(range(first, end)):
             return None
         is_boolean, length = form.dtype.kind == "b", getattr(kind, "list_size", -1)
         bits = form.item_bytes * (1 if is_boolean else 8)

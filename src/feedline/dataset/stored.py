@@ -3,21 +3,16 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from feedline.batch.chunk import Chunk, Request
 from feedline.batch.padding import pads_of
-from feedline.batch.types import plain_schema
 from feedline.dataset.base import Dataset, identity_of
 from feedline.errors import StaleInputError
 from feedline.source.files import PathLike
-from feedline.store.gather import gather
-from feedline.store.layout import Layout
-from feedline.store.local import open_shard, read_manifest, read_rejects
+from feedline.store.local import read_manifest, read_rejects
+from feedline.store.local_rows import LocalRows, LocalShards
 from feedline.store.manifest import Manifest
-from feedline.store.mapped import MappedShard, ShardTable
-from feedline.store.paging import Paging
 from feedline.store.storage import Folder, Options, Storage, storage_at
 
 if TYPE_CHECKING:
@@ -49,8 +44,6 @@ class Store(Dataset):
 
     def __init__(self, storage: Storage, manifest: Manifest, verify: bool) -> None:
         self.storage, self.path, self.manifest, self.verify = storage, storage.path, manifest, verify
-        self._pads = pads_of(manifest.schema)
-        self._layout = Layout(plain_schema(manifest.schema), manifest.null_buffers)
 
     def __len__(self) -> int:
         return self.manifest.rows
@@ -84,31 +77,14 @@ class Stored(Store):
 
     def __init__(self, storage: Folder, manifest: Manifest, verify: bool) -> None:
         super().__init__(storage, manifest, verify)
-        buffers, paging = self._layout.buffer_count, Paging(manifest.bytes)
-
-        def open_mapped(number: int) -> MappedShard:
-            shard = open_shard(storage.path, manifest.shards[number], buffers, verify)
-            paging.advise(shard.data)
-            return shard
-
-        self._paging = paging
-        self._table = ShardTable((shard.rows for shard in manifest.shards), open_mapped)
+        self.shards = LocalShards(storage.path, manifest, verify)
+        self.local = LocalRows([self.shards], pads_of(manifest.schema))
 
     def fetch(self, request: Request) -> Chunk:
-        if self._paging.fits:
-            return gather(self._table, self._layout, self._pads, request)
-        with self._paging.fetching(len(request.rows)) as announce:
-            return gather(self._table, self._layout, self._pads, request, announce)
+        return self.local.fetch(request)
 
     def scan(self, start: int, stop: int) -> list[pa.RecordBatch] | None:
-        first, last = self._table.shards_of(np.array([start, stop - 1]))
-        batches = []
-        for number in range(first, last + 1):
-            shard, before = self._table.map(np.array([number])).shards[number], self._table.starts[number]
-            if not shard.is_intact():
-                return None  # A fetch says which row is damaged.
-            batches += shard.rows(start - before, stop - before)
-        return batches
+        return self.local.scan(start, stop)
 
 
 def _reopen(storage: Storage, cache: "Cache | None", verify: bool, identity: str) -> Store:

@@ -15,7 +15,8 @@ from feedline.loader.resident import Resident
 from feedline.order.base import Cut
 
 _FETCH_BYTES = 4 << 20
-_FETCH_SECONDS = 0.01
+# Built-in work gets longer, so that a fixed cost, as of many parts, does not shrink its fetches to nothing.
+_FETCH_SECONDS, _PYTHON_FETCH_SECONDS = 0.05, 0.01
 _MOST_STEPS = 1024
 
 
@@ -41,6 +42,7 @@ class Fetcher:
         self.row_bytes = dataset.nbytes / max(1, len(dataset))
         # Waiting for the GIL or the network is no reason to fetch less. A user's function that waits is.
         self._clock = time.perf_counter if dataset.calls_python else time.thread_time
+        self._seconds = _PYTHON_FETCH_SECONDS if dataset.calls_python else _FETCH_SECONDS
 
     def fetch(self, cut: Cut) -> Fetched:
         began, work_began = time.perf_counter(), self._clock()
@@ -51,7 +53,7 @@ class Fetcher:
         step_bytes = max(_size(batches[0]), (self.row_bytes + 8) * len(cut.rows) / cut.steps)
         batches, ready = self.output.convert(batches)
         step_seconds = max(self._clock() - work_began, 1e-6) / len(batches)
-        steps = min(_FETCH_BYTES / step_bytes, _FETCH_SECONDS / step_seconds, _MOST_STEPS)
+        steps = min(_FETCH_BYTES / step_bytes, self._seconds / step_seconds, _MOST_STEPS)
         return Fetched(
             batches, cut.bounds, ready, read - began, time.perf_counter() - read, max(1, int(steps))
         )

@@ -22,7 +22,7 @@ _STEP_BLOCKS = 64
 class MappedShard:
     """A shard's bytes, which stay mapped for as long as this object lives. It holds no descriptor."""
 
-    __slots__ = ("_flags", "_words", "address", "data", "name", "sidecar")
+    __slots__ = ("__weakref__", "_flags", "_words", "address", "data", "name", "sidecar")
 
     def __init__(self, name: str, data: pa.Buffer, sidecar: Sidecar, verify: bool = True) -> None:
         self.name, self.data, self.sidecar = name, data, sidecar
