@@ -8,7 +8,7 @@ from suites import _loaders
 
 import feedline as fl
 
-TITLE = "Orders and distributed training"
+TITLE = "Distributed training, and orders that draw or learn"
 RANDOM = np.random.default_rng(0)
 
 
@@ -54,7 +54,7 @@ def resume(folder):
         "ms",
         resuming(fl.order.Shuffled(0), steps[-1]),
         {"Grain": seconds(with_grain) * 1000},
-        note="Grain only computes the positions, and reads no store.",
+        cause="Grain only computes the positions, and feedline also reads the rows",
     )
 
 
@@ -76,7 +76,8 @@ def one_rank(folder):
                 best[size],
                 {"one process": best[1]},
                 target=0.9,
-                note="Beside feedline itself. An epoch has a fixed cost, which shows when it lasts only milliseconds.",
+                note="Beside feedline itself",
+                cause="An epoch has a fixed cost, which shows when it lasts only milliseconds",
             )
 
 

@@ -1,4 +1,4 @@
-"""Loading data of other shapes, and through views."""
+"""Loading data of other shapes."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +7,7 @@ from suites._loaders import LIBRARIES, RANDOM, as_table, converter, feedline, le
 
 import feedline as fl
 
-TITLE = "Other shapes, and views"
+TITLE = "Other shapes"
 
 
 def compare(workload, columns, folder, batch_size, **row):
@@ -46,7 +46,13 @@ def short_strings(folder):
 
 @case
 def long_strings(folder):
-    return compare("20k strings of 5 to 20 kB", {"text": words(20_000, 20_000)}, folder, 32)
+    return compare(
+        "20k strings of 5 to 20 kB",
+        {"text": words(20_000, 20_000)},
+        folder,
+        32,
+        cause="Both make a Python string for each row",
+    )
 
 
 @case
@@ -99,7 +105,9 @@ def one_row_at_a_time(folder):
         return rate(lambda: map(dataset.__getitem__, rows), lambda row: 1)
 
     peers = {"Hugging Face": max(map(lookups, theirs.values()))}
-    return Row("`ds[i]` in a loop", "rows/s", lookups(ours), peers, 2)
+    return Row(
+        "`ds[i]` in a loop", "rows/s", lookups(ours), peers, 2, cause="A row takes about ten Python calls"
+    )
 
 
 @case
@@ -119,39 +127,6 @@ def many_shards(folder):
     return Row(
         f"500k rows in {shards:,} shards, batch 256", "rows/s", rate(lambda: loader, length, 1), peers, 2
     )
-
-
-@case
-def views(folder):
-    import datasets
-
-    columns = features(400_000)
-    stored, theirs = fl.write(columns, folder / "store"), hugging_face(as_table(columns), folder)
-    convert = converter(columns)
-
-    def row(workload, view, their_view, change=lambda batch: batch):
-        loader = fl.Loader(view, 256, shuffle=True)
-
-        def epoch():
-            return (change(convert(their_view[rows.tolist()])) for rows in shuffled(len(their_view), 256))
-
-        peers = {"Hugging Face": rate(epoch, length)}
-        return Row(f"{workload}, batch 256", "rows/s", rate(lambda: loader, length), peers, 2)
-
-    def centre(batch):
-        return {"x": batch["x"] - 0.5}
-
-    picks = RANDOM.permutation(360_000)[:300_000]
-    stacked = stored.split(0.9, 0.1)[0].shuffle(1).take(picks).rename({"y": "z"}).select(["x", "z"])
-    yield row("Five stacked views", stacked, theirs.train_test_split(0.1)["train"].shuffle(1).select(picks))
-    yield row("`map` with a NumPy function", stored.map(centre), theirs, centre)
-    yield row(
-        "`concat` of three stores", fl.concat([stored] * 3), datasets.concatenate_datasets([theirs] * 3)
-    )
-    interleaved = datasets.interleave_datasets([theirs] * 3, [0.5, 0.3, 0.2], seed=0)
-    yield row("`mix` of three stores", fl.mix([stored] * 3, [5, 3, 2]), interleaved)
-    hstacked = fl.hstack([stored.select("x"), stored.select("y")])
-    yield row("`hstack` of two views", hstacked, theirs)
 
 
 @case

@@ -7,7 +7,7 @@ import sys
 import tempfile
 
 import numpy as np
-from harness import Row, case, command, evict, files_under, remove, run_program, seconds, sync
+from harness import Row, case, command, disk_speed, evict, files_under, remove, run_program, seconds, sync
 from suites._loaders import LIBRARIES, RANDOM, as_table, length
 
 import feedline as fl
@@ -31,7 +31,11 @@ def from_memory(folder):
     import datasets
     import lance
 
-    for rows in (2000, 500_000):
+    causes = {
+        2000: "Publishing a store safely takes seven syncs, whatever its size; the peers sync no folder",
+        500_000: "It runs at the speed of the disk",
+    }
+    for rows, cause in causes.items():
         columns, out = examples(rows), folder / "out"
         table = as_table(columns)
 
@@ -42,10 +46,16 @@ def from_memory(folder):
             "Hugging Face": speed(lambda: datasets.Dataset(table, fingerprint="benchmark").save_to_disk(out)),  # noqa: B023
             "Lance": speed(lambda: lance.write_dataset(table, out)),  # noqa: B023
         }
-        limit = "one file written and synced", speed(lambda: columns["x"].tofile(out))  # noqa: B023
+        limit = "the disk", disk_speed(folder, table.nbytes) / table.nbytes * rows
         ours = speed(lambda: fl.write(columns, out))  # noqa: B023
         yield Row(
-            f"{rows:,} rows of 800 bytes from memory to a durable store", "rows/s", ours, peers, 2, limit
+            f"{rows:,} rows of 800 bytes from memory to a durable store",
+            "rows/s",
+            ours,
+            peers,
+            2,
+            limit,
+            cause=cause,
         )
 
 
@@ -176,6 +186,7 @@ def cold_cache(folder):
         "times",
         min(cold[True]) / min(cold[False]),
         target=1.15,
+        cause="This disk reads gigabytes a second, so hashing competes with reading for the cores",
     )
     loaders = [
         fl.Loader(fl.open(folder / "store", verify=verify), 256, shuffle=True) for verify in (True, False)
@@ -225,4 +236,12 @@ def larger_than_the_page_cache(folder):
             evict(folder)
             loader = fl.Loader(fl.open(folder / "store"), 64, order=fl.order.Shuffled(0, order))
             ours = rate(lambda loader=loader: loader, length, 4, 1)
-            yield Row(f"6 GB of 8 kB rows with 3 GB of free memory, {label}", "rows/s", ours, peers, 2, limit)
+            yield Row(
+                f"6 GB of 8 kB rows with 3 GB of free memory, {label}",
+                "rows/s",
+                ours,
+                peers,
+                2,
+                limit,
+                cause="A global shuffle reads 64 KiB from the disk for each row that is not in memory",
+            )
