@@ -140,6 +140,23 @@ def test_any_float_survives_jsonl(tmp_path):
     assert (tmp_path / "a.jsonl").stat().st_size <= len(shortest)
 
 
+def test_jsonl_is_what_the_json_module_writes(tmp_path):
+    edges = [10**power + step for power in range(20) for step in (-1, 0)] + [2**63, 2**64 - 1]
+    rows = [
+        {
+            "unsigned": edge,
+            "signed": -min(edge, 2**63),
+            'a "key",': None if row % 9 == 0 else "x" * row + chr(row) + "é\\" + "y" * (row % 17) + ",",
+            "items": [None, [], [{"": row % 2 == 0, "none": None}, None]][row % 3],
+        }
+        for row, edge in enumerate(edges)
+    ]
+    table = pa.Table.from_pylist([row | {"unsigned": 0} for row in rows])
+    fl.export(table.set_column(0, "unsigned", pa.array(edges, pa.uint64())), tmp_path / "a.jsonl")
+    lines = [json.dumps(row, ensure_ascii=False, separators=(",", ":")) + "\n" for row in rows]
+    assert (tmp_path / "a.jsonl").read_bytes() == "".join(lines).encode()
+
+
 def test_jsonl_refuses_what_it_would_change(tmp_path):
     for name in ("bytes", "at", "price"):
         with pytest.raises(UnsupportedTypeError, match=f"column '{name}'"):

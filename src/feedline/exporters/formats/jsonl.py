@@ -1,25 +1,27 @@
 """JSON Lines, in UTF-8. Each column becomes text as a whole, and the rows are joined from those."""
 
-from functools import cache, partial
+import json
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.types as is_
 
-from feedline.batch.arrays import allocate, from_numpy, from_offsets, items_of, to_numpy
+from feedline.batch.arrays import Array, Rows, allocate, from_numpy, items_of, offsets_of, to_numpy
 from feedline.batch.retype import conform, retype
-from feedline.batch.texts import from_buffer, from_strings
+from feedline.batch.texts import from_buffer, from_strings, offsets_from
 from feedline.batch.types import is_number, plain_schema, type_name
 from feedline.errors import UnsupportedTypeError
 from feedline.exporters.dense import bytes_of
 from feedline.exporters.faults import Faults, Mask, nulls, rows_with
 from feedline.exporters.job import Job
-from feedline.kernels import json_floats, json_text
+from feedline.kernels import json_numbers, json_text
 from feedline.source.files import CODECS
 from feedline.source.partition import Block, Reject
 
 SUFFIXES = tuple(name + codec for name in (".jsonl", ".ndjson") for codec in ("", *CODECS))
 _STEP_BYTES = 1 << 20
+_NULL, _FALSE, _TRUE, _NO_FIELDS = from_strings(["null,", "false,", "true,", "{},"])
 
 
 def export(job: Job) -> int:
@@ -51,9 +53,11 @@ def _lines(plain: pa.Schema, codec: str | None, block: Block, reject: Reject) ->
     for name, array in zip(plain.names, block.data.columns):
         faults.add(name, rows_with(array, _not_finite), "found NaN or infinity, which JSON cannot hold")
     data, pieces = faults.reject(block, reject).data, []
+    labels = _labels(plain.names)
     step = max(1, len(data) * _STEP_BYTES // max(data.nbytes, 1))
     for start in range(0, len(data), step):
-        pieces.append(bytes_of(_objects(plain.names, data.slice(start, step).columns, "}\n"))[1])
+        texts = list(map(_text, data.slice(start, step).columns))
+        pieces.append(bytes_of(_enclosed(labels, texts, b"}\n"))[1])
     return len(data), [_compressed(pieces, codec)] if codec else pieces
 
 
@@ -73,47 +77,68 @@ def _not_finite(array: pa.Array) -> Mask | None:
     return found if absent is None else found & ~absent
 
 
-@cache
-def _constant(text: str) -> pa.Scalar:
-    return from_strings([text])[0]
-
-
-def _joined(*parts: pa.Array | str) -> pa.Array:
-    import pyarrow.compute as pc
-
-    return pc.binary_join_element_wise(*(_constant(p) if isinstance(p, str) else p for p in (*parts, "")))
-
-
-def _objects(names: list[str], columns: list[pa.Array], end: str) -> pa.Array:
-    keys = _text(from_strings(names)).to_pylist()
-    starts = [f"{',' if index else '{'}{key}:" for index, key in enumerate(keys)]
-    return _joined(*(part for pair in zip(starts, map(_text, columns)) for part in pair), end)
+def _labels(names: list[str]) -> list[bytes]:
+    keys = [json.dumps(name, ensure_ascii=False).encode() + b":" for name in names]
+    return [b"{" + keys[0], *keys[1:]]
 
 
 def _text(array: pa.Array) -> pa.Array:
-    """Each value as JSON."""
+    """Each value as JSON, with a comma after it."""
     import pyarrow.compute as pc
 
     kind = array.type
     if is_.is_large_string(kind):
-        offsets, content = bytes_of(array)
-        ends = np.zeros_like(offsets)
-        out = allocate((json_text.quoted_size(content) + 2 * len(array),), np.uint8)
-        json_text.quote(offsets, content, ends, out)
-        text = from_buffer(kind, ends, out)
+        text = _strings(array)
+    elif is_.is_integer(kind) or is_.is_floating(kind):
+        text = _numbers(to_numpy(array)[0])
+    elif is_.is_boolean(kind):
+        text = pc.if_else(array, _TRUE, _FALSE)
+    elif not kind.num_fields:  # Nulls, or structs of nothing.
+        text = pa.repeat(_NO_FIELDS, len(array))
     elif is_.is_struct(kind):
-        names = [field.name for field in kind]
-        text = _objects(names, array.flatten(), "}") if names else pa.repeat(_constant("{}"), len(array))
-    elif is_.is_nested(kind):
-        offsets, items = items_of(retype(array, pa.large_list(kind.value_type)))
-        text = _joined("[", pc.binary_join(from_offsets(offsets, _text(items)), _constant(",")), "]")
-    elif is_.is_floating(kind):
-        # Readers take JSON's numbers as float64, and one without a fraction as an integer.
-        values, ends = to_numpy(array)[0].astype(np.float64), np.zeros(len(array) + 1, np.int64)
-        out = allocate((len(array) * json_floats.MOST_BYTES,), np.uint8)
-        json_floats.write_floats(values.view(np.int64), ends, out.ctypes.data)
-        text = from_buffer(pa.large_string(), ends, out)
+        text = _enclosed(_labels([field.name for field in kind]), list(map(_text, array.flatten())), b"},")
     else:
-        text = array.cast(pa.large_string())
+        offsets, items = items_of(retype(array, pa.large_list(kind.value_type)))
+        ends, content = bytes_of(_text(items))
+        text = _enclosed([b"["], [from_buffer(pa.large_string(), ends[offsets], content)], b"],")
     absent = nulls(array)
-    return text if absent is None else pc.if_else(from_numpy(absent), _constant("null"), text)
+    return text if absent is None else pc.if_else(from_numpy(absent), _NULL, text)
+
+
+def _strings(array: pa.Array) -> pa.Array:
+    offsets, content = bytes_of(array)
+    ends, out = _room(len(array), json_text.escaped_size(content) + len('"",') * len(array))
+    json_text.quote(offsets, content.ctypes.data, ends, out.ctypes.data)
+    return from_buffer(pa.large_string(), ends, out)
+
+
+def _numbers(values: Array) -> pa.Array:
+    ends, out = _room(len(values), len(values) * json_numbers.MOST_BYTES)
+    if values.dtype.kind == "f":  # Readers take JSON's numbers as float64, and one without a point as whole.
+        json_numbers.write_floats(values.astype(np.float64).view(np.int64), ends, out.ctypes.data)
+    else:
+        json_numbers.write_integers(values.astype(np.int64), values.dtype.kind == "i", ends, out.ctypes.data)
+    return from_buffer(pa.large_string(), ends, out)
+
+
+def _enclosed(labels: list[bytes], parts: list[pa.Array], closing: bytes) -> pa.Array:
+    """Each row of the parts, which are text, with their labels before them and `closing` at the end."""
+    rows, joined = len(parts[0]), pa.py_buffer(b"".join(labels) + bytes(json_text.SLACK_BYTES))
+    starts, places = offsets_from(np.array(list(map(len, labels)))), np.empty((len(parts), 3), np.int64)
+    size = rows * (int(starts[-1]) + len(closing))
+    for index, part in enumerate(parts):
+        offsets, content = offsets_of(part), part.buffers()[2]
+        places[index] = offsets.ctypes.data, content.address, content.address + content.size
+        size += int(offsets[-1] - offsets[0])
+    ends, out = _room(rows, size)
+    json_text.enclose(
+        joined.address + starts, places, int.from_bytes(closing, "little"), ends, out.ctypes.data
+    )
+    return from_buffer(pa.large_string(), ends, out)
+
+
+def _room(rows: int, size: int) -> tuple[Rows, Array]:
+    """For the offsets and the bytes of a column of text."""
+    ends = allocate((rows + 1,), np.int64)
+    ends[0] = 0
+    return ends, allocate((size + json_text.SLACK_BYTES,), np.uint8)
