@@ -1,6 +1,7 @@
 """`fl.read` and `fl.export` on URLs."""
 
 import dataclasses
+import gc
 import gzip
 import io
 import json
@@ -189,3 +190,22 @@ def test_a_bulk_delete_that_fails_inside_a_good_answer(s3, proxy):
     faults = iter(["keep AccessDenied"])
     with pytest.raises(AccessError, match="AccessDenied"):
         export(7)
+
+
+@pytest.mark.parametrize("name", ["t.jsonl", "t.arrow", "t.h5"])
+def test_a_file_of_several_partitions_is_downloaded_about_once(s3, proxy, tmp_path, name):
+    noise = np.random.default_rng(0).bytes(18_000_000).hex()
+    table = pa.table({"text": [noise[at : at + 600] for at in range(0, len(noise), 600)]})
+    if name == "t.arrow":
+        with pa.ipc.new_file(tmp_path / name, table.schema) as writer:
+            writer.write_table(table, 1500)
+    else:
+        fl.export(table, tmp_path / name)
+    s3.put(url := s3.new_url(name), tmp_path / name)
+    gc.disable()  # The proxy's threads would collect h5py's objects, and wait for its lock.
+    try:
+        stored = fl.write(fl.read(url, storage_options=proxy.options), tmp_path / "t.feed")
+    finally:
+        gc.enable()
+    assert stored.to_arrow()["text"].to_pylist() == table["text"].to_pylist()
+    assert proxy.downloaded(name) < 1.4 * (tmp_path / name).stat().st_size

@@ -47,8 +47,12 @@ class InputFile:
         name = self.name.lower()
         return f"{name[:-4]}.tar.gz" if name.endswith(".tgz") else name
 
-    def open(self) -> pa.NativeFile:
-        """The stored bytes, seekable and not decompressed."""
+    def open(self, expected: int | None = None, locked: bool = False) -> pa.NativeFile:
+        """The stored bytes, seekable and not decompressed.
+
+        A download reads ahead no further than `expected` bytes in all. `locked` says that every read of
+        the file holds one lock, as those of h5py do.
+        """
         return pa.OSFile(self.location)
 
     def read(self, start: int = 0, stop: int | None = None) -> pa.Buffer:

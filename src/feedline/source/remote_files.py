@@ -2,10 +2,13 @@
 
 import io
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import islice
 from typing import Any
+from weakref import WeakValueDictionary
 
 import pyarrow as pa
 import xxhash
@@ -17,7 +20,9 @@ from feedline.store.bucket import Bucket
 from feedline.store.client import Stat
 from feedline.store.storage import Options
 
-_LEAST_BYTES, _RANGE_BYTES, _MOST_AHEAD, _REQUESTS = 1 << 18, 4 << 20, 32 << 20, 8
+_PAGE_BYTES, _RANGE_BYTES, _REQUESTS = 1 << 18, 4 << 20, 8
+_WIDEST = _REQUESTS * _RANGE_BYTES
+_MOST_AHEAD = _WIDEST // _PAGE_BYTES
 
 
 @dataclass(slots=True, kw_only=True)
@@ -27,8 +32,11 @@ class RemoteFile(InputFile):
     bucket: Bucket
     key: str
 
-    def open(self) -> pa.NativeFile:
-        return pa.PythonFile(_Reader(self), "r")
+    def open(self, expected: int | None = None, locked: bool = False) -> pa.NativeFile:
+        # Under the caller's lock, a helping thread that collects the caller's garbage would wait for ever.
+        download = self._range if locked else self.read
+        pages = _shared.setdefault((self.location, self.stamp), _Pages()) if locked else _Pages()
+        return pa.PythonFile(_Reader(self.size, download, expected or self.size, pages), "r")
 
     def read(self, start: int = 0, stop: int | None = None) -> pa.Buffer:
         stop = self.size if stop is None else min(stop, self.size)
@@ -51,8 +59,8 @@ class RemoteFile(InputFile):
     def digest(self, start: int = 0, stop: int | None = None) -> str:
         stop, state = self.size if stop is None else min(stop, self.size), xxhash.xxh3_128()
         if self.bucket.is_web:  # A web server's tag is often only the time, to the second, and the size.
-            for at in range(start, stop, _MOST_AHEAD):
-                state.update(self.read(at, min(at + _MOST_AHEAD, stop)))
+            for at in range(start, stop, _WIDEST):
+                state.update(self.read(at, min(at + _WIDEST, stop)))
         else:
             state.update(repr([self.location, self.stamp, start, stop]).encode())
         return state.hexdigest()
@@ -61,13 +69,20 @@ class RemoteFile(InputFile):
         """Each read has done so."""
 
 
-class _Reader(io.RawIOBase):
-    """Asks for more and more while the reads are consecutive, and keeps the latest ranges for those that return."""
+class _Pages(dict[int, memoryview]):
+    """By number, oldest first."""
 
-    def __init__(self, file: RemoteFile) -> None:
-        self._file, self._at = file, 0
-        self._held: list[tuple[int, memoryview]] = []  # Newest first.
-        self._ahead = _LEAST_BYTES
+
+_shared: WeakValueDictionary[object, _Pages] = WeakValueDictionary()
+"""Readers of one file that take turns also share its pages, for as long as one of them is open."""
+
+
+class _Reader(io.RawIOBase):
+    """Downloads whole pages, more and more while the reads are consecutive, and keeps the latest."""
+
+    def __init__(self, size: int, download: Callable[[int, int], Any], expected: int, pages: _Pages) -> None:
+        self._size, self._download, self._expected = size, download, expected // _PAGE_BYTES
+        self._pages, self._at, self._fetched, self._ahead = pages, 0, 0, 1
 
     def readable(self) -> bool:
         return True
@@ -76,7 +91,7 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = max(0, offset + (0, self._at, self._file.size)[whence])
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
         return self._at
 
     def read(self, size: int | None = -1) -> bytes:
@@ -84,23 +99,31 @@ class _Reader(io.RawIOBase):
 
     def read_buffer(self, size: int | None = -1) -> memoryview:
         at = self._at
-        stop = self._file.size if size is None or size < 0 else min(at + size, self._file.size)
+        stop = self._size if size is None or size < 0 else min(at + size, self._size)
         if stop <= at:
             return memoryview(b"")
-        held = (each for each in self._held if each[0] <= at and stop <= each[0] + len(each[1]))
-        start, data = next(held, None) or self._fetch(at, stop)
+        wanted = range(at // _PAGE_BYTES, -(-stop // _PAGE_BYTES))
+        for number in wanted:
+            if number not in self._pages:
+                self._fetch(number, wanted)
+        pages = [self._pages[number] for number in wanted]
+        for number in list(islice(self._pages, max(0, len(self._pages) - 2 * _MOST_AHEAD))):
+            del self._pages[number]
         self._at = stop
-        return data[at - start : stop - start]
+        return (memoryview(b"".join(pages)) if pages[1:] else pages[0])[at % _PAGE_BYTES :][: stop - at]
 
-    def _fetch(self, at: int, stop: int) -> tuple[int, memoryview]:
-        follows = any(start <= at <= start + len(data) + _LEAST_BYTES for start, data in self._held[:1])
-        self._ahead = (
-            min(4 * self._ahead, _MOST_AHEAD) if follows and stop - at < _RANGE_BYTES else _LEAST_BYTES
+    def _fetch(self, first: int, wanted: range) -> None:
+        follows = self._pages.keys() & {first - 1, first - 2} and len(wanted) * _PAGE_BYTES <= _RANGE_BYTES
+        self._ahead = min(4 * self._ahead, _MOST_AHEAD) if follows else 1
+        # What lies past the expected pages belongs to another partition, which downloads it itself.
+        ahead = min(self._ahead, max(self._expected - self._fetched, self._fetched // 8))
+        numbers = range(first, max(wanted.stop, first + ahead))
+        end = next(filter(self._pages.__contains__, numbers), numbers.stop)
+        data = memoryview(self._download(first * _PAGE_BYTES, min(end * _PAGE_BYTES, self._size)))
+        self._pages.update(
+            enumerate((data[at : at + _PAGE_BYTES] for at in range(0, len(data), _PAGE_BYTES)), first)
         )
-        self._held.insert(0, (at, memoryview(self._file.read(at, max(stop, at + self._ahead)))))
-        while sum(len(data) for _, data in self._held[1:]) > _MOST_AHEAD:
-            self._held.pop()
-        return self._held[0]
+        self._fetched += end - first
 
 
 def find_remote(url: str, options: Options | None) -> list[InputFile]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from feedline.batch.retype import conform
 from feedline.readers.binary import (
+    SharedDigest,
     check_expansion,
     digest_batches,
     expanded,
@@ -49,7 +50,10 @@ def _survey(file: InputFile) -> Sequence["_Whole"]:
                 schema, count = reader.schema, reader.num_record_batches
             step = max(1, count * _PIECE_BYTES // file.size)
             spans = [range(start, min(start + step, count)) for start in range(0, max(count, 1), step)]
-            return [_OfFile(file, schema, file.size * len(span) // max(count, 1), span) for span in spans]
+            digest = SharedDigest(file)
+            return [
+                _OfFile(file, schema, file.size * len(span) // max(count, 1), span, digest) for span in spans
+            ]
         with expanded(file) as source:
             source.read(skip := 8 * is_file)  # After its magic, a file is a stream.
             whole = _Whole(file, pa.ipc.open_stream(source).schema, file.size, range(skip, file.size))
@@ -114,7 +118,7 @@ class _Whole(Partition):
         """Only a map keeps a very large batch out of memory. Reading is safer against a file that shrinks."""
         self.file.check_unchanged()
         is_large = self.size > 16 * _PIECE_BYTES and type(self.file) is InputFile
-        return pa.memory_map(self.file.location) if is_large else self.file.open()
+        return pa.memory_map(self.file.location) if is_large else self.file.open(self.size)
 
     def fingerprint(self) -> str:
         return self.file.digest(self.span.start, self.span.stop)
@@ -138,8 +142,11 @@ class _OfStream(_Whole):
             yield pa.ipc.read_record_batch(pa.ipc.read_message(source), schema)
 
 
+@dataclass
 class _OfFile(_Whole):
     """A range of the batches of a file."""
+
+    digest: SharedDigest
 
     @cached_property
     def rows_before(self) -> int:
@@ -151,5 +158,7 @@ class _OfFile(_Whole):
     def fingerprint(self) -> str:
         if self.size == self.file.size:
             return self.file.digest()
+        if type(self.file) is not InputFile:  # A bucket knows the version without a download.
+            return f"{self.digest()} {self.span}"
         with parsing(self.file, "Arrow"):
             return digest_batches(self.batches(self.span))

@@ -66,11 +66,15 @@ def read(
 
 
 @contextmanager
-def _opened(file: InputFile, group: str) -> Iterator[Any]:
+def _opened(file: InputFile, group: str, expected: int | None = None) -> Iterator[Any]:
     h5py = require("h5py", "hdf5")
     refuse_compressed(file, "HDF5")
     with parsing(file, "HDF5", KeyError, RuntimeError, TypeError, ValueError), ExitStack() as stack:
-        source = file.location if type(file) is InputFile else stack.enter_context(file.open())
+        source = (
+            file.location
+            if type(file) is InputFile
+            else stack.enter_context(file.open(expected, locked=True))
+        )
         root = stack.enter_context(h5py.File(source, "r"))
         if root.get(group, getclass=True) is not h5py.Group:
             raise UsageError(f"{file.path} has no group {group!r}; its root has {', '.join(root)}")
@@ -155,7 +159,7 @@ class _Rows(Partition):
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
         schema = narrowed(self.schema, columns)
         names = [name for name in self.columns if name in schema.names] or list(self.columns)[:1]
-        with _opened(self.file, self.group) as root:
+        with _opened(self.file, self.group, self.size) as root:
             for start in self.starts:
                 stop, arrays = min(start + self.starts.step, self.starts.stop), dict[str, Any]()
                 data = pa.record_batch(
