@@ -1,6 +1,7 @@
 import gzip
 import os
 import pickle
+import resource
 
 import numpy as np
 import pytest
@@ -94,6 +95,15 @@ def test_a_pickle_runs_nothing(tmp_path):
     with pytest.raises(DataError, match="data_batch_1.*mkdir"):
         fl.read(tmp_path / "data_batch_1").to_arrow()
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("opcode", [pickle.BYTEARRAY8, pickle.BINBYTES8, b"N" + pickle.LONG_BINPUT])
+def test_a_size_in_a_short_pickle_takes_no_memory(tmp_path, opcode):
+    (tmp_path / "data_batch_1").write_bytes(b"\x80\x05" + opcode + (2**31 - 1).to_bytes(8, "little") + b".")
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    with pytest.raises(DataError, match="not a pickle of plain data"):
+        fl.read(tmp_path / "data_batch_1").to_arrow()
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.5 * before + 200_000
 
 
 def test_a_pickle_of_something_else(tmp_path):

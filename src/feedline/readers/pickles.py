@@ -7,30 +7,23 @@ arguments, and the arrays are then built from checked bytes.
 import io
 import math
 import pickle
-import pickletools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from feedline.errors import DataError
 from feedline.settings import limits
 
 
-def load_pickle(content: bytes | memoryview, path: str) -> Any:
+def load_pickle(content: bytes | pa.Buffer, path: str) -> Any:
     """Dicts, lists, tuples, numbers, text, bytes and NumPy arrays. Python 2's `str` becomes text."""
     try:
-        _check_memo(content)
-        return _resolve(_Unpickler(io.BytesIO(content), encoding="latin1").load(), {}, 0)
+        stream = io.BufferedReader(pa.BufferReader(content))  # It copies arrays without the GIL.
+        return _resolve(_Unpickler(stream, encoding="latin1").load(), {}, 0)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise DataError(f"{path} is not a pickle of plain data and arrays: {error}") from None
-
-
-def _check_memo(content: bytes | memoryview) -> None:
-    """The unpickler allocates as many slots as the highest number says, however short the pickle."""
-    for opcode, argument, _ in pickletools.genops(io.BytesIO(content)):
-        if opcode.name.endswith("PUT") and argument is not None and argument > len(content):
-            raise ValueError("it is damaged")
 
 
 class _Dtype:
@@ -87,7 +80,14 @@ _STAND_INS: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The one in Python. That in C fills as much memory as a number in the pickle says, however short it is."""
+
+    # This one would do so for a bytearray.
+    dispatch = pickle._Unpickler.dispatch | {
+        pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]]
+    }
+
     def find_class(self, module: str, name: str) -> Any:
         stand_in = _STAND_INS.get((module.replace("numpy._core", "numpy.core"), name))
         if stand_in is None:

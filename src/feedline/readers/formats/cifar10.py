@@ -75,10 +75,9 @@ class _Batch(Partition):
     def _records(self, reject: Reject) -> Iterator[tuple[Array, Array]]:
         pieces = self._pieces()
         start = next(pieces, b"")
-        if (
-            self.file.suffix != ".bin" and bytes(start[:1]) == b"\x80"
-        ):  # How a pickle starts, and not a label.
-            yield self._unpickled(b"".join([start, *pieces]))
+        is_pickle = bytes(start[:1]) == b"\x80"  # No label is that large.
+        if is_pickle and self.file.suffix != ".bin":
+            yield self._unpickled(b"".join([start, *pieces]) if self.file.codec else self.file.read())
             return
         done = 0
         for piece in chain([start], pieces):
@@ -96,7 +95,7 @@ class _Batch(Partition):
                 check_expansion(self.file, total := total + len(piece))
                 yield piece
 
-    def _unpickled(self, content: bytes) -> tuple[Array, Array]:
+    def _unpickled(self, content: bytes | pa.Buffer) -> tuple[Array, Array]:
         batch = load_pickle(content, self.file.path)
         entries = batch.items() if isinstance(batch, dict) else ()
         named = {key.decode("latin1") if isinstance(key, bytes) else key: value for key, value in entries}

@@ -3,8 +3,9 @@
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -24,6 +25,7 @@ from feedline.readers.ndarrays import (
 from feedline.source.base import Planned, Source
 from feedline.source.files import InputFile
 from feedline.source.partition import Block, Partition, Plan, Reject, numbered
+from feedline.source.run import in_order
 
 SUFFIXES = (".npz",)
 
@@ -76,10 +78,13 @@ class _Archive(Partition):
         schema, step = narrowed(self.schema, columns), max(1, BLOCK_BYTES * self.rows // max(self.size, 1))
         names = [name for name in self.names if name in schema.names] or self.names[:1]
         with _opened(self.file) as archive:
-            sources = [self._columns(archive, name, step) for name in names]
-            for index, arrays in enumerate(zip(*sources)):
-                data = conform(pa.record_batch(list(arrays), names), schema)
-                yield Block(data, numbered(self.file.path, index * step + 1))
+            pieces = zip(*[self._columns(archive, name, step) for name in names])
+            # Reading, with its checksum, takes as long as writing, so another thread runs ahead with it.
+            jobs = (partial(next, pieces) for _ in range(0, self.rows, step))
+            with closing(in_order(jobs, 1)) as ahead:
+                for index, arrays in enumerate(ahead):
+                    data = conform(pa.record_batch(list(arrays), names), schema)
+                    yield Block(data, numbered(self.file.path, index * step + 1))
 
     def _columns(self, archive: zipfile.ZipFile, name: str, step: int) -> Iterator[pa.Array]:
         if name not in self.padded:
