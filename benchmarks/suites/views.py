@@ -56,7 +56,7 @@ def _other_rows(size, folder):
         "`concat` of 200 stores", fl.concat(parts), theirs, convert, note="The peer has them as one"
     )
     views = fl.concat([part.shuffle() for part in parts])
-    cause = "Each part costs a call for each fetch, and here holds only a few rows"
+    cause = "Each view finds its rows in a call of its own for each fetch"
     yield compare(
         "`concat` of 200 views", views, theirs, convert, note="The peer has them as one", cause=cause
     )
@@ -85,8 +85,11 @@ def _other_values(size, folder):
         return {name: values.astype(np.float32) for name, values in convert(data).items()}
 
     yield compare("`map` with a NumPy function", ours.map(centre), theirs, lambda data: centre(convert(data)))
-    cause = "Both call Python for each row"
-    yield compare("`map` with `rows=True`", ours.map(centre, rows=True), theirs, row_by_row, cause=cause)
+    cause, some = "Both call Python for each row", list(ours.take(range(3000)))
+    limit = "the function alone", len(some) / seconds(lambda: list(map(centre, some)))
+    yield compare(
+        "`map` with `rows=True`", ours.map(centre, rows=True), theirs, row_by_row, limit=limit, cause=cause
+    )
     yield compare("`cast`", ours.cast(dict.fromkeys(columns, "float32")), theirs, narrow)
 
     ours, theirs = both(pa.table({"y": pa.array(columns["y"], mask=columns["y"] < 20)}), folder / "nulls")
@@ -131,7 +134,12 @@ def _orders(size, folder):
         return (Slice((start, start + step)) for start in range(0, count, step))
 
     yield compare(
-        "No shuffle", epochs(None), theirs, convert, in_order, note="The peer slices, and copies nothing"
+        "No shuffle",
+        epochs(None),
+        theirs,
+        convert,
+        in_order,
+        cause="The peer hands out read-only slices, while a Batch owns its memory",
     )
     for order in (fl.order.Partitioned(), fl.order.GraB(), fl.order.PairBalance(), fl.order.CDGraB()):
         note = "The peer only shuffles" if order.learns else ""

@@ -80,6 +80,9 @@ def test_concat_of_whole_stores(tmp_path):
     order = np.random.default_rng(0).permutation(len(expected))
     assert whole.take(order).to_arrow().to_pydict() == expected.take(order).to_pydict()
     assert pickle.loads(pickle.dumps(whole)).to_arrow().to_pydict() == expected.to_pydict()
+    views = fl.concat([stores[2].take([69, 0, 1]).take([2, 0]), stores[3], stores[0].shuffle(4)])
+    assert views[:]["id"].tolist() == [201, 269, 300, *stores[0].shuffle(4)[:]["id"]]
+    assert views.to_arrow()["text"].to_pylist()[:3] == [None, "2 69", "3 0"]
     assert whole.pad("tokens", 5, -1)[[31, 3]]["tokens"].tolist() == [[2, -1, -1, -1, -1], [0, 0, 0, -1, -1]]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from feedline.batch.arrays import Array, from_lengths, from_numpy, is_numeric
 from feedline.batch.frameworks import as_numpy, framework_of
 from feedline.batch.retype import CAST_ERRORS, to_plain
 from feedline.errors import UnsupportedTypeError
+
+_SHAPE, _DTYPE = attrgetter("shape"), attrgetter("dtype")
 
 
 def from_values(name: str, values: Any, stack: bool = False) -> pa.Array:
@@ -60,7 +63,10 @@ def with_nulls(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
 
 
 def _from_sequence(values: list[Any], stack: bool) -> pa.Array:
-    kinds = set(map(type, values)) - {type(None)}
+    kinds = set(map(type, values))
+    if kinds == {np.ndarray} and all(dtype.kind in "biuf" for dtype in set(map(_DTYPE, values))):
+        return _from_arrays(values, stack)
+    kinds -= {type(None)}
     if kinds and all(hasattr(kind, "ndim") and not issubclass(kind, np.generic) for kind in kinds):
         arrays = [None if value is None else as_numpy(value) for value in values]
         present = [array for array in arrays if array is not None]
@@ -107,17 +113,18 @@ _FAMILIES |= {"date": "day", "datetime": "moment"}
 
 
 def _from_arrays(arrays: Sequence[Array], stack: bool) -> pa.Array:
-    shapes = {array.shape for array in arrays}
+    shapes, dtypes = set(map(_SHAPE, arrays)), set(map(_DTYPE, arrays))
     if len({len(shape) for shape in shapes}) > 1:
         raise ValueError("its arrays have different numbers of dimensions")
     # An empty array is float64 unless told otherwise, which says nothing about the column.
-    dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
+    if len(dtypes) > 1:
+        dtypes = {array.dtype for array in arrays if array.size} or {arrays[0].dtype}
     dtype = np.result_type(*dtypes)
     if dtype.kind == "f" and any(each.kind in "iu" and each.itemsize == 8 for each in dtypes):
         raise ValueError(f"its arrays mix {' and '.join(sorted(map(str, dtypes)))}")
     if shapes == {()} or (stack and len(shapes) == 1):
         return from_numpy(np.array(arrays, dtype))
-    lengths = np.array([len(array) for array in arrays])
+    lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
     if len({shape[1:] for shape in shapes}) == 1:
         return from_lengths(lengths, from_numpy(np.concatenate(arrays, dtype=dtype, casting="unsafe")))
     return from_lengths(lengths, _from_arrays([part for array in arrays for part in array], False))

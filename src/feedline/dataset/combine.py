@@ -1,8 +1,9 @@
 """`fl.concat` and `fl.hstack`: more rows, and more columns."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from feedline.batch.retype import conform
 from feedline.batch.types import plain_schema, unify_schemas
 from feedline.dataset.base import Dataset, identity_of
 from feedline.dataset.stored import Stored
+from feedline.dataset.views import RowView
 from feedline.errors import DataError, UnsupportedTypeError, UsageError
 from feedline.store.local_rows import LocalRows
 
@@ -41,6 +43,19 @@ def checked(datasets: Iterable[Dataset], function: str) -> list[Dataset]:
                 f"fl.{function} takes Datasets, not {type(part).__name__}; see fl.write"
             )
     return parts
+
+
+class _Joint(NamedTuple):
+    """Stores of one layout, which are read in one gather however many they are."""
+
+    rows: LocalRows
+    starts: Rows
+    whole: bool
+    """Whether the parts are the stores themselves, and not views that pick their rows."""
+
+
+def _below_row_views(dataset: Dataset) -> Dataset:
+    return _below_row_views(dataset.parent) if isinstance(dataset, RowView) else dataset
 
 
 class Concatenated(Dataset):
@@ -79,22 +94,38 @@ class Concatenated(Dataset):
         return np.searchsorted(self.starts, rows, side="right") - 1
 
     @cached_property
-    def _as_one_store(self) -> LocalRows | None:
-        """Stores of one layout are read in one gather, however many they are."""
-        stores = [part for part in self.parents if isinstance(part, Stored)]
-        if len(stores) == len(self.parents) and all(plain_schema(s.schema) == self._plain for s in stores):
-            return LocalRows([store.shards for store in stores], self._pads)
-        return None
+    def _as_one_store(self) -> _Joint | None:
+        below = list(map(_below_row_views, self.parents))
+        stores = [
+            each for each in below if isinstance(each, Stored) and plain_schema(each.schema) == self._plain
+        ]
+        if len(stores) < len(below):
+            return None
+        rows = LocalRows([store.shards for store in stores], self._pads)
+        whole = all(map(operator.is_, stores, self.parents))
+        return _Joint(rows, np.cumsum([0, *map(len, stores)]), whole)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_as_one_store"}
 
     def scan(self, start: int, stop: int) -> list[pa.RecordBatch] | None:
-        return self._as_one_store.scan(start, stop) if self._as_one_store else None
+        joint = self._as_one_store
+        return joint.rows.scan(start, stop) if joint and joint.whole else None
+
+    def _in_stores(self, rows: Rows, joint: _Joint) -> Rows:
+        located = np.empty_like(rows)
+        for number, picked in groups(self._owners(rows)):
+            part, own = self.parents[number], rows[picked] - self.starts[number]
+            while isinstance(part, RowView):
+                part, own = part.parent, part.locate(own)
+            located[picked] = own + joint.starts[number]
+        return located
 
     def fetch(self, request: Request) -> Chunk:
-        if self._as_one_store:
-            return self._as_one_store.fetch(request)
+        if joint := self._as_one_store:
+            return joint.rows.fetch(
+                request if joint.whole else request.but(rows=self._in_stores(request.rows, joint))
+            )
         request = request.but(
             columns=request.columns or self._schema.names, pads={**self._pads, **request.pads}
         )

@@ -1,7 +1,7 @@
 """The steps that call a function: `map` and `filter`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NoReturn
 
 import numpy as np
@@ -159,9 +159,10 @@ class Map(Step):
         if set(map(type, results)) != {dict}:
             for result in results:
                 self._check_mapping(result)
-        names = dict.fromkeys(name for result in results for name in result)
+        names = dict.fromkeys(chain.from_iterable(results))
+        uneven = sum(map(len, results)) < len(names) * len(results)
         if partial := [
-            name for name in names if name in chunk.columns and not all(name in r for r in results)
+            n for n in names if uneven and n in chunk.columns and not all(n in r for r in results)
         ]:
             raise TransformError(f"{self.name} returned {partial[0]!r} for some rows but not for others")
         return {
