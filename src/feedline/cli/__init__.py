@@ -5,6 +5,8 @@ Each public module here is a command. Its docstring's first line is its help, an
 """
 
 import argparse
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -34,6 +36,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    if (
+        argv is None
+    ):  # The process ends with the command, and its last search for garbage takes a sixth of it.
+        atexit.register(gc.freeze)
     try:
         status = args.run(args)
         sys.stdout.flush()
