@@ -124,6 +124,18 @@ def test_rows_that_break_a_declaration_are_named_or_skipped(spark, tmp_path):
     ]
 
 
+def test_text_that_is_not_utf8_is_a_bad_record(spark, tmp_path):
+    broken = "cast(unhex(if(id = {}, 'ff41', 'c3a9')) as string)"
+    frame = spark.range(9, numPartitions=1).selectExpr(
+        "id", f"{broken.format(2)} as text", f"array('a', {broken.format(7)}) as words"
+    )
+    with pytest.raises(fl.RecordError, match=r"line 3, column 'text'.*not valid UTF-8"):
+        fl.write(fl.from_spark(frame), tmp_path / "store")
+    stored = fl.write(fl.from_spark(frame), tmp_path / "store", on_error="skip")
+    assert column(stored) == [0, 1, 3, 4, 5, 6, 8] and column(stored, "words") == [["a", "é"]] * 7
+    assert [(each["line"], each["column"]) for each in stored.rejects] == [(3, "text"), (8, "words")]
+
+
 def test_what_cannot_work_is_refused_before_any_job(spark):
     frame = spark.range(3)
     for attempt, message in [

@@ -132,3 +132,16 @@ def test_3_an_attempt_that_outlives_its_job_leaves_nothing(spark, s3, tmp_path):
     time.sleep(1.5)
     assert s3.listing(url) == {}
     assert files_in(tmp_path / "scratch") == []
+
+
+def test_a_stopped_session_is_named(sessions, spark, tmp_path):
+    source, streamed = fl.from_spark(spark.range(5)), fl.stream(fl.from_spark(spark.range(5)))
+    spark.stop()
+    sessions.master = None
+    for attempt in (
+        lambda: fl.write(source, tmp_path / "store"),
+        lambda: streamed[0],
+        lambda: fl.write({"id": [1]}, tmp_path / "store", engine=spark),
+    ):
+        with pytest.raises(fl.errors.UsageError, match="has been stopped"):
+            attempt()

@@ -31,6 +31,10 @@ def check_session(spark: Any) -> None:
         raise UsageError("Spark Connect cannot run chosen partitions; use a classic SparkSession")
     if not hasattr(spark, "sparkContext"):
         raise UsageError(f"expected a SparkSession, not {type(spark).__name__}")
+    if spark.sparkContext._jsc is None:
+        raise UsageError(
+            "the SparkSession has been stopped; keep it until the rows are read, or write a store first"
+        )
 
 
 class Cluster:
@@ -45,6 +49,7 @@ class Cluster:
         """Partitions run in waves that overlap, so a bad record stops the run early and no core idles."""
         if not partitions:
             return
+        check_session(self.spark)
         tag, failed = f"feedline-{uuid.uuid4().hex}", threading.Event()
 
         @inheritable_thread_target(self.spark)
@@ -84,6 +89,7 @@ class Cluster:
         """Spark cannot be told where to run a task, but spreads a job over every free core."""
         if self.is_local:
             return call()
+        check_session(self.spark)
         idle = dict.fromkeys(range(self.context.defaultParallelism), Run([]))
         list(self.run(lambda number, partition: call(), idle))
 

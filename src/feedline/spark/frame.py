@@ -8,13 +8,15 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
+from feedline.errors import RecordError
 from feedline.source.partition import PARTITION_BYTES, Block, Partition, Reject, numbered
 from feedline.source.run import read_through
-from feedline.spark.cluster import Cluster, Wave
+from feedline.spark.cluster import Cluster, Wave, check_session
 from feedline.spark.shipping import Absent, Job, Packer, Shipment, TaskInput, dumps
 from feedline.spark.vectors import densified
 
@@ -35,6 +37,7 @@ class Frame(Cluster, TaskInput):
 
     @cached_property
     def _rows(self) -> Any:
+        check_session(self.spark)
         return self._query.queryExecution().toRdd()
 
     @cached_property
@@ -124,5 +127,26 @@ class FramePartition(Partition):
             for data in densified(batch.rename_columns(self.schema.names).select(names), schema):
                 step = self.block_rows or len(data)
                 for start in range(0, len(data), step):
-                    yield Block(data.slice(start, step), numbered(origin, first + start))
+                    yield from _valid(data.slice(start, step), origin, first + start, reject)
                 first += len(data)
+
+
+def _valid(data: pa.RecordBatch, origin: str, first: int, reject: Reject) -> Iterator[Block]:
+    """Spark lets a string hold any bytes. Halving finds the rows in which they are not UTF-8."""
+    column = next((name for name in data.schema.names if not _is_valid(data[name])), None)
+    if column is None:
+        yield Block(data, numbered(origin, first))
+    elif len(data) == 1:
+        reason = "the text is not valid UTF-8; cast it to binary, or use Spark's make_valid_utf8"
+        reject(RecordError(reason, origin, first, column))
+    else:
+        for part in np.array_split(np.arange(len(data)), 2):  # A slice would keep all of its lists' items.
+            yield from _valid(data.take(part), origin, first + int(part[0]), reject)
+
+
+def _is_valid(values: pa.Array) -> bool:
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -25,7 +25,9 @@ def from_spark(dataframe: Any, columns: Mapping[str, Any] | None = None, version
     from feedline.spark.types import arrow_schema
 
     if not hasattr(type(dataframe), "sparkSession"):
-        raise UnsupportedTypeError(f"expected a Spark DataFrame, not {type(dataframe).__name__}")
+        raise UnsupportedTypeError(
+            f"expected a Spark DataFrame, not {type(dataframe).__name__}; give other tables to fl.write as they are"
+        )
     if dataframe.isStreaming:
         raise UnsupportedTypeError("a streaming DataFrame has no end; append each batch from foreachBatch")
     version = None if version is None else str(version)
