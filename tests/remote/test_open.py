@@ -254,3 +254,7 @@ def test_ragged_rows_are_padded_as_from_a_local_store(s3):
     lists = pa.array([[i] * (i % 9) for i in range(2000)])
     dataset = fl.write({"v": lists}, s3.new_url(), shard_size="9kB", storage_options=s3.options)
     assert dataset[[1999, 2, 903]]["v"].tolist() == [[1999, 0, 0], [2, 2, 0], [903, 903, 903]]
+
+
+def test_a_timeout_may_be_a_number_of_seconds(s3, many):
+    assert len(fl.open(many, storage_options=s3.options | {"timeout": 30, "connect_timeout": 2.5})) == 4000

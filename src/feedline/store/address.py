@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -65,6 +66,9 @@ def parse_address(url: str, options: Mapping[str, Any] | None) -> Address:
     given |= given.pop("client_kwargs", {})
     client = {**given.pop("client_options", {})}
     client |= {name: given.pop(name) for name in _CLIENT_OPTIONS if name in given}
+    for name, value in client.items():
+        if name.endswith("timeout") and isinstance(value, int | float):  # obstore wants a unit.
+            client[name] = timedelta(seconds=value)
     address = _host(scheme, url, client) if store == "HTTPStore" else _bucket(store, scheme, rest)
     if any(part in ("", ".", "..") for part in address.prefix.split("/") if address.prefix):
         raise UsageError(f"{address.shown}/{address.prefix} has an empty, '.' or '..' part")
