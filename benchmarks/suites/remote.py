@@ -21,7 +21,8 @@ sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
 TITLE = "Object stores"
 BATCH, DELAY = 64, 0.03
-NOTE = "Reader and server share the cores, and feedline also checks and gathers what it downloads."
+NOTE = "Reader and server share the cores"
+CAUSE = "Downloading takes most of the time, and feedline also checks and gathers what it downloads"
 FRESH = multiprocessing.get_context("spawn")
 
 
@@ -162,6 +163,7 @@ def epochs(folder):
                     2,
                     limit,
                     NOTE,
+                    CAUSE,
                 )
             near, far = (
                 fl.Loader(each, BATCH, shuffle=True) for each in (local, fl.open(url, options, cache))

@@ -14,6 +14,7 @@ import feedline as fl
 
 TITLE = "Spark"
 FILES = 4
+CAUSE = "Spark's own conversion of rows to Arrow takes most of the time"
 
 
 @contextmanager
@@ -85,8 +86,7 @@ def compare_writes(frame, folder, rows, workload, repeat):
     # Taking turns gives each the same share of the JVM's warming up.
     rounds = [[seconds(job, 1, lambda: remove(out)) for job in jobs] for _ in range(repeat)]
     ours, bare, theirs = rows / np.min(rounds, axis=0)
-    note = "" if ours >= 3 * theirs else "Spark's own conversion of rows to Arrow takes most of the time"
-    return Row(workload, "rows/s", ours, {"Hugging Face": theirs}, 3, ("bare mapInArrow", bare), note)
+    return Row(workload, "rows/s", ours, {"Hugging Face": theirs}, 3, ("bare mapInArrow", bare), cause=CAUSE)
 
 
 @case
@@ -130,7 +130,7 @@ def compare_streams(spark, folder, rows, width):
     bare = seconds(frame.mapInArrow(drain, "rows long").collect, 2)
     theirs = seconds(lambda: epoch(datasets.IterableDataset.from_spark(frame).iter(256)), 1)
     limit = "mapInArrow that drops its input", rows / bare
-    return Row(workload, "rows/s", rows / ours, {"Hugging Face": rows / theirs}, 10, limit)
+    return Row(workload, "rows/s", rows / ours, {"Hugging Face": rows / theirs}, 10, limit, cause=CAUSE)
 
 
 @case
