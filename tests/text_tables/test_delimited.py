@@ -3,6 +3,7 @@ import csv
 import gzip
 import json
 import pickle
+import threading
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
+from feedline.source.files import CODECS
 from feedline.source.partition import raise_error
 
 CLEAN = {"name": ["Zoë", "Bob"], "price": [1234.5, -0.25], "day": [date(2024, 1, 31), date(2024, 2, 3)]}
@@ -282,3 +284,68 @@ def test_a_header_repeated_by_joining_files(save, table, tmp_path):
 def test_a_type_that_text_cannot_become(table):
     with pytest.raises(fl.FeedlineError, match="cannot be read as duration"):
         table("x\n1\n", columns={"x": "duration[s]"})
+
+
+@pytest.mark.parametrize("suffix", ["gz", "zst"])
+def test_compressed_text_of_many_windows(save, table, block_size, suffix):
+    block_size(3000)
+    numbers = [number * 7919 % 100_003 for number in range(20_000)]
+    packed = pa.compress("\n".join(map(str, ["n", *numbers])).encode(), CODECS[f".{suffix}"], asbytes=True)
+    before = threading.active_count()
+    assert table(packed, f"t.csv.{suffix}") == {"n": numbers}
+    with pytest.raises(fl.FeedlineError, match="damaged"):
+        table(packed[:-500], f"t.csv.{suffix}")
+    with pytest.raises(fl.RecordError, match="line 3"):
+        table(packed, f"t.csv.{suffix}", columns={"n": "int8"})
+    assert threading.active_count() == before
+
+
+@pytest.mark.parametrize(
+    "name, content",
+    [
+        ("t.csv", "n,xy,size,tag\n1,AACAPw==,5,a\n1,AAAAQA==,300,b\n"),
+        (
+            "t.jsonl",
+            '{"n":1,"xy":"AACAPw==","size":5,"tag":"a"}\n{"n":1,"xy":"AAAAQA==","size":300,"tag":"b"}',
+        ),
+    ],
+)
+def test_only_selected_columns_are_converted_unless_bad_rows_are_skipped(save, tmp_path, name, content):
+    source = fl.read(save(content, name), columns={"xy": fl.Base64("float32", ("n",)), "size": "uint8"})
+    chosen = source.select(["tag", "xy"])
+    assert list(chosen.to_arrow().to_pydict().items()) == [("tag", ["a", "b"]), ("xy", [[1.0], [2.0]])]
+    assert fl.write(chosen, tmp_path / "out", on_error="skip")[:]["tag"] == ["a"]
+
+
+@pytest.mark.parametrize(
+    "cell, form, expected",
+    [
+        ("1/31/24", "%m/%d/%y", date(2024, 1, 31)),
+        ("31-Jan-99", "%d-%b-%y", date(1999, 1, 31)),
+        ("Jan-24", "%b-%y", date(2024, 1, 1)),
+        ("24.01.31 09:30", "%y.%m.%d %H:%M", datetime(2024, 1, 31, 9, 30)),
+        ("1/31/24 01:00 +0200", "%m/%d/%y %H:%M %z", datetime(2024, 1, 30, 23, tzinfo=UTC)),
+    ],
+)
+def test_a_year_of_two_digits_needs_the_format(table, cell, form, expected):
+    content = f"day,note\n{cell},room 12\n"
+    assert table(content)["day"] == [cell]
+    with pytest.raises(fl.RecordError, match="line 2.*two digits.*dates="):
+        table(content, columns={"day": "date32"})
+    assert table(content, dates=form) == {"day": [expected], "note": ["room 12"]}
+
+
+def test_a_format_of_dates_is_strict(table):
+    declared = {"columns": {"day": "date32"}, "dates": "%m/%d/%y"}
+    assert table('{"day": "2/29/24"}', "t.jsonl", **declared) == {"day": [date(2024, 2, 29)]}
+    with pytest.raises(fl.RecordError, match="line 3"):
+        table("day\n2/29/24\n2/30/24\n", **declared)
+    for form in ("dayfirst", "%d/%m", "%Q", 3):
+        with pytest.raises(ValueError, match="dates must be"):
+            table("day\n1\n", dates=form)
+
+
+def test_a_layout_suggests_only_options_that_it_has(table):
+    header = "image_id\timage_w\timage_h\tnum_boxes\tboxes\tfeatures\n"
+    with pytest.raises(fl.RecordError, match="repeats the header; give on_error='skip' to drop it$"):
+        table(2 * (header + "1\t2\t3\t0\t\t\n"), "t.tsv", format="bottom-up")

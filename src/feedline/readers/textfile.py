@@ -2,8 +2,10 @@
 
 import codecs
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +13,10 @@ import pyarrow as pa
 from feedline.batch.arrays import Array, allocate
 from feedline.errors import DataError, FeedlineError, RecordError, UsageError
 from feedline.kernels.vectors import PADDING
-from feedline.settings import limits
+from feedline.settings import limits, thread_count
 from feedline.source import partition
 from feedline.source.files import InputFile
-from feedline.source.run import check_cancelled
+from feedline.source.run import check_cancelled, in_order
 
 WINDOW_BYTES = 4 << 20
 SAMPLE_BYTES = 256 << 10
@@ -65,6 +67,23 @@ class Window:
         return self.data[: self.size].tobytes()
 
 
+class _ReadAhead:
+    """A stream that another thread expands, a few pieces ahead of its reader."""
+
+    def __init__(self, stream: pa.NativeFile, size: int) -> None:
+        self._pieces = in_order(repeat(partial(stream.read_buffer, size)), 1)
+        self._piece = np.empty(0, np.uint8)
+
+    def readinto(self, out: Array) -> int:
+        piece = self._piece if len(self._piece) else np.frombuffer(next(self._pieces), np.uint8)
+        count = min(len(piece), len(out))
+        out[:count], self._piece = piece[:count], piece[count:]
+        return count
+
+    def close(self) -> None:
+        self._pieces.close()  # type: ignore[attr-defined]
+
+
 @dataclass(eq=False)
 class TextFile:
     file: InputFile
@@ -99,7 +118,7 @@ class TextFile:
         rest, offset, line, ended = np.empty(0, np.uint8), start, 0, False
         if self.seekable and stop is None:
             stop = self.file.size
-        with self._open(start) as (raw, stream):
+        with self._open(start, stop, usual) as (raw, stream):
             while len(rest) or not ended:
                 check_cancelled()
                 room = max(min(wanted, limits.line_bytes + 2, _LARGEST_WINDOW), len(rest))
@@ -134,8 +153,8 @@ class TextFile:
                 wanted = usual if window.taken else max(usual, 2 * filled)
 
     @contextmanager
-    def _open(self, start: int) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
-        with self.file.open() as raw:
+    def _open(self, start: int, stop: int | None, size: int) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
+        with self.file.open(stop - start if stop and self.seekable else None) as raw:
             try:
                 stream = pa.CompressedInputStream(raw, self.file.codec) if self.file.codec else raw
                 stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
@@ -144,7 +163,12 @@ class TextFile:
                 else:
                     for skipped in range(0, start, WINDOW_BYTES):
                         stream.read(min(WINDOW_BYTES, start - skipped))
-                yield raw, stream
+                # Neither a look at the head nor a file of one window is worth a thread.
+                if self.file.codec and WINDOW_BYTES <= size < 4 * self.file.size and thread_count() > 1:
+                    with closing(_ReadAhead(stream, size)) as ahead:
+                        yield raw, ahead
+                else:
+                    yield raw, stream
             except UnicodeError as error:
                 raise DataError(f"{self.file.path} is not in encoding={self.encoding!r}: {error}") from None
             except OSError as error:

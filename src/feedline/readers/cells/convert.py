@@ -1,6 +1,6 @@
 """Cells to Arrow columns, by a rule for each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from feedline.readers.cells.cells import Cells, Numbers
 from feedline.readers.cells.declared import Declared, typed
 from feedline.readers.cells.faults import Fault
 from feedline.readers.cells.readings import TEXT, Reading
-from feedline.source.partition import WrongGuess
+from feedline.source.partition import Reject, WrongGuess, raise_error
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ def describe(rule: Rule) -> str:
         if isinstance(rule, Tensors)
         else str(rule.type)
     )
+
+
+def needed(columns: Sequence[str] | None, reject: Reject, schema: pa.Schema) -> pa.Schema:
+    """The columns to convert. Which rows are skipped as bad must not depend on the columns asked for."""
+    return pa.schema(map(schema.field, columns)) if columns and reject is raise_error else schema
 
 
 def convert(

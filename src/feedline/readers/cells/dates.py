@@ -1,11 +1,14 @@
 """Readings of dates and times: ISO 8601, and the spellings that spreadsheets save."""
 
+import re
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from feedline.batch.arrays import Array, to_numpy
+from feedline.errors import UsageError
 from feedline.readers.cells.readings import Reading, cast, compute
 
 ORDERS = ("day-first", "month-first")
@@ -22,6 +25,15 @@ _SPELLINGS = {
     "name-day": rf"{_NAME} {_DAY},? {_YEAR}",
 }
 _WORDS = {**_NUMBERS, "am": 1, "pm": 2}
+_SHORT_YEAR = r" *(\d\d?[-/.]\d\d?[-/.]|(\d\d?[- ])?[A-Za-z]{3,9}[- ](\d\d?,? )?)\d\d([ T].*)?"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def format_advice(value: str) -> str:
+    """For the message about a value that no reading takes for a date."""
+    if re.fullmatch(_SHORT_YEAR, value):
+        return "; a year of two digits is ambiguous, so give fl.read the format, as in dates='%m/%d/%y'"
+    return "; if it is a date in another form, give fl.read the format, as in dates='%d %B %Y'"
 
 
 def _parse(pattern: str, with_time: bool, text: pa.Array) -> tuple[Array, Array]:
@@ -43,8 +55,40 @@ def _parse(pattern: str, with_time: bool, text: pa.Array) -> tuple[Array, Array]
     return (((days * 24 + hour) * 60 + part("minute")) * 60 + part("second")) * 10**6, right
 
 
+def _parse_format(form: str, unit: timedelta, text: pa.Array) -> tuple[Array, Array]:
+    """By Python's `strptime`, since Arrow's reads the 30th of February as a day in March."""
+    distinct = text.dictionary_encode()
+    values, right = np.zeros(len(distinct.dictionary), np.int64), np.ones(len(distinct.dictionary), np.bool_)
+    for index, value in enumerate(distinct.dictionary.view(pa.large_binary()).to_pylist()):
+        try:
+            moment = datetime.strptime(value.decode(), form)
+            values[index] = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // unit
+        except ValueError:
+            right[index] = False
+    rows = to_numpy(distinct.indices)[0]
+    return values[rows], right[rows]
+
+
+def _format_reading(form: str) -> Reading:
+    """What a trial moment keeps, when written in `form` and read again, gives the type."""
+    trial = datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)
+    try:
+        kept = datetime.strptime(trial.strftime(form), form)
+    except (ValueError, TypeError, re.error):
+        kept = _EPOCH
+    if kept.year != trial.year:
+        choices = f"{ORDERS[0]!r}, {ORDERS[1]!r} or a format with a year, such as '%m/%d/%y'"
+        raise UsageError(f"dates must be {choices}, not {form!r}")
+    if kept.hour or kept.minute or kept.second or kept.tzinfo:
+        kind, unit = pa.timestamp("us", "UTC" if kept.tzinfo else None), timedelta(microseconds=1)
+    else:
+        kind, unit = pa.date32(), timedelta(days=1)
+    pattern = r".{0,40}\d\d.{0,40}"
+    return Reading(f"format {kind}", kind, pattern=pattern, parse=partial(_parse_format, form, unit))
+
+
 def date_readings(order: str | None) -> list[Reading]:
-    """In order of preference."""
+    """In order of preference. `order` is one of `ORDERS`, or a format."""
     date, time = r"\d{4}-\d\d-\d\d", r"[ T]\d\d(?::\d\d(?::\d\d(?:\.\d{1,%d})?)?)?"
     iso = {pa.date32(): date}
     for unit, digits in (("us", 6), ("ns", 9)):
@@ -67,4 +111,4 @@ def date_readings(order: str | None) -> list[Reading]:
                         convention=convention if name in ORDERS else None,
                     )
                 )
-    return readings
+    return readings if order is None or order in ORDERS else [_format_reading(order), *readings]

@@ -14,6 +14,7 @@ from feedline.errors import UsageError
 from feedline.kernels.numbers import FRACTION, INEXACT, OTHER
 from feedline.readers.base64 import Base64
 from feedline.readers.cells.cells import Cells, Numbers, validity
+from feedline.readers.cells.dates import format_advice
 from feedline.readers.cells.faults import Fault
 from feedline.readers.cells.inference import advice
 from feedline.readers.cells.readings import ANY_BOOL, ANY_FLOAT, ANY_INT, ANY_UINT, EMPTY, Reading, castable
@@ -121,8 +122,8 @@ class Declared:
             rows = np.flatnonzero(kinds & refused)
             values[rows], right = self._read(cells, column, rows, faults)
             wrong[rows] = ~right
-        what = type_name(self.type)
-        if is_.is_temporal(self.type):
+        what, is_dated = type_name(self.type), is_.is_temporal(self.type)
+        if is_dated:
             narrow = values.astype(f"i{self.type.byte_width}", copy=False)
         elif self.is_float:
             with np.errstate(over="ignore"):
@@ -134,8 +135,13 @@ class Declared:
                 wrong |= narrow != values
             if is_.is_integer(self.type):
                 what += f" (a whole number from {np.iinfo(what).min} to {np.iinfo(what).max})"
+
+        def describe(row: int) -> str:
+            hint = format_advice(cells.raw(row, column).decode(errors="replace")) if is_dated else ""
+            return cells.expected(what, column, hint)(row)
+
         if wrong.any():
-            faults.append(Fault(column, np.flatnonzero(wrong), cells.expected(what, column)))
+            faults.append(Fault(column, np.flatnonzero(wrong), describe))
         return typed(narrow, self.type, numbers)
 
     def _read(self, cells: Cells, column: int, rows: Array, faults: list[Fault]) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from feedline.errors import UsageError
-from feedline.readers.cells.dates import ORDERS
+from feedline.readers.cells.dates import date_readings
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ class Options:
             raise UsageError(f"delimiter must be one ASCII character other than a quote, not {mark!r}")
         if self.skip is not None and (not isinstance(self.skip, int) or self.skip < 0):
             raise UsageError(f"skip must be a number of lines, not {self.skip!r}")
+        date_readings(self.dates)  # It refuses what is neither an order nor a format.
         choices: dict[str, tuple[object, object]] = {
             "header": (True, False),
             "quotes": (True, False),
             "decimal": (".", ","),
-            "dates": ORDERS,
+            "totals": ("drop", "keep"),
         }
-        choices["totals"] = "drop", "keep"
         for option, (one, other) in choices.items():
             if (value := getattr(self, option)) not in (None, one, other):
                 raise UsageError(f"{option} must be {one!r} or {other!r}, not {value!r}")

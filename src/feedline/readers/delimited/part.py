@@ -11,7 +11,7 @@ import pyarrow as pa
 from feedline.batch.arrays import Array, to_numpy
 from feedline.kernels.fields import OPEN_QUOTE, WRONG_COUNT
 from feedline.readers.cells.cells import Cells
-from feedline.readers.cells.convert import Rule, Tensors, convert
+from feedline.readers.cells.convert import Rule, Tensors, convert, needed
 from feedline.readers.cells.faults import Fault, first_faults, quoted
 from feedline.readers.cells.readings import compute
 from feedline.readers.delimited.options import Options
@@ -109,9 +109,14 @@ class Part(Shape, Partition):
     guessed: bool
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
+        schema = needed(columns, reject, self.schema)
+        kept = [self.kept[self.schema.get_field_index(name)] for name in schema.names]
+        counts = (rule.count for rule in self.rules.values() if isinstance(rule, Tensors))
+        unwanted = set(self.kept).difference(kept, counts)
+        rules = {field: rule for field, rule in self.rules.items() if field not in unwanted}
         for cells, lines, misshapen in self.records():
             faults: list[Fault] = []
-            arrays = convert(cells, self.rules, self.guessed, faults)
+            arrays = convert(cells, rules, self.guessed, faults)
             if faults or misshapen:
                 shapes = (self._misshapen(cells, each) for each in misshapen)
                 for line, column, reason in heapq.merge(
@@ -121,9 +126,9 @@ class Part(Shape, Partition):
             if faults:
                 bad = np.concatenate([fault.rows for fault in faults])
                 cells, lines = cells.without(bad), np.delete(lines, bad)
-                arrays = convert(cells, self.rules, self.guessed, [])
+                arrays = convert(cells, rules, self.guessed, [])
             if len(cells):
-                data = pa.RecordBatch.from_arrays([arrays[field] for field in self.kept], schema=self.schema)
+                data = pa.RecordBatch.from_arrays([arrays[field] for field in kept], schema=schema)
                 yield Block(data, self.locator(lines))
 
     def _values(self, faults: list[Fault], lines: Array) -> Iterator[tuple[int, str | None, str]]:
@@ -134,8 +139,8 @@ class Part(Shape, Partition):
         width = self.dialect.width
         column = self.names[record.fields - 1] if record.fields <= width else None
         if record.kind == HEADING:
-            reason = "the row repeats the header; give on_error='skip' to drop it, or header=True to keep it"
-            return record.line, column, reason
+            keep = "" if self.options.names else ", or header=True to keep it"
+            return record.line, column, f"the row repeats the header; give on_error='skip' to drop it{keep}"
         if record.kind == TOTALS:
             return (
                 record.line,

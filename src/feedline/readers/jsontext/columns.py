@@ -1,6 +1,6 @@
 """Grids of JSON values to Arrow columns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -23,14 +23,14 @@ from feedline.source.partition import WrongGuess
 class Builder:
     """If `faults` is not empty afterwards, the columns are of no use. A fault's column is an index of `paths`."""
 
-    def __init__(self, records: Records, guessed: bool) -> None:
-        self.records, self.guessed = records, guessed
+    def __init__(self, records: Records, guessed: bool, unwanted: Collection[str]) -> None:
+        self.records, self.guessed, self.unwanted = records, guessed, unwanted
         self.faults: list[Fault] = []
         self.paths: list[str] = []
 
     def columns(
         self, grid: Grid | None, count: int, rules: Mapping[str, Rule], path: str | None, closed: bool = False
-    ) -> list[pa.Array]:
+    ) -> dict[str, pa.Array]:
         """A column for each rule. `path` is None for the records' own fields. `closed` keys were declared."""
         grid = self._with_every_field(grid, count, rules)
         nodes = {node.name: node for node in grid.nodes}
@@ -40,6 +40,8 @@ class Builder:
         cells: dict[int, CellRule] = {}
         order, faults, arrays = list(rules), [], {}
         for node in grid.nodes:
+            if path is None and node.name in self.unwanted:
+                continue
             rule = rules.get(node.name)
             if rule is None or node.kinds & ANY_KIND & ~rule.kinds:
                 if self.guessed and not (rule.declared if rule else closed):
@@ -62,7 +64,7 @@ class Builder:
         arrays |= convert(grid.cells, cells, self.guessed, faults, escaped)
         for fault in faults:
             self._note(fault, grid, paths[fault.column], path is None)
-        return [arrays[nodes[name].column] for name in rules]
+        return {name: arrays[nodes[name].column] for name in rules if nodes[name].column in arrays}
 
     def _with_every_field(self, grid: Grid | None, count: int, rules: Mapping[str, Rule]) -> Grid:
         if grid is None:
@@ -99,7 +101,7 @@ class Builder:
                 )
         if faults or self.faults:
             return pa.nulls(count)
-        array = pa.Array.from_buffers(kind, count, buffers, children=children)
+        array = pa.Array.from_buffers(kind, count, buffers, children=list(children.values()))
         return array if kind == rule.type else retype(array, rule.type)
 
     def _note(self, fault: Fault, grid: Grid, path: str, at_top: bool) -> None:

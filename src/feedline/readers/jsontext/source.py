@@ -8,12 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from feedline.errors import ColumnError, DataError, RecordError, UsageError
+from feedline.errors import ColumnError, DataError, RecordError
 from feedline.kernels.json_tape import LIST, STRING
 from feedline.readers import textfile
 from feedline.readers.base64 import Base64
-from feedline.readers.cells.convert import Tensors
-from feedline.readers.cells.dates import ORDERS, date_readings
+from feedline.readers.cells.convert import Tensors, needed
+from feedline.readers.cells.dates import date_readings
 from feedline.readers.cells.declared import as_declared, count_columns, declarations, find_name, name_key
 from feedline.readers.cells.faults import first_faults, quoted
 from feedline.readers.cells.readings import FLOAT, INT
@@ -59,9 +59,14 @@ class Part(Span, Partition):
     guessed: bool
 
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
+        schema, keys = needed(columns, reject, self.schema), list(self.rules)
+        wanted = [keys[self.schema.get_field_index(name)] for name in schema.names]
+        tensors = (rule.cell for rule in self.rules.values() if isinstance(rule.cell, Tensors))
+        counts = (keys[each.count] for each in tensors if each.count is not None)
+        unwanted = set(keys).difference(wanted, counts)
         for records in self.records(textfile.window_bytes(len(self.rules))):
             while True:
-                builder = Builder(records, self.guessed)
+                builder = Builder(records, self.guessed, unwanted)
                 arrays = builder.columns(records.root.nodes[0].fields, len(records.starts), self.rules, None)
                 if not builder.faults:
                     break
@@ -71,9 +76,8 @@ class Part(Span, Partition):
             for start, reason, column in sorted(records.errors):
                 reject(records.error(start, reason, column))
             if len(records.starts):
-                yield Block(
-                    pa.RecordBatch.from_arrays(arrays, schema=self.schema), records.locator(records.starts)
-                )
+                data = pa.RecordBatch.from_arrays([arrays[key] for key in wanted], schema=schema)
+                yield Block(data, records.locator(records.starts))
 
 
 def lines_of(file: InputFile, encoding: str) -> list[Span]:
@@ -113,8 +117,6 @@ class JsonRecords(Source):
         dates: str | None,
         recipe: list[Any],
     ) -> None:
-        if dates not in (None, *ORDERS):
-            raise UsageError(f"dates must be {ORDERS[0]!r} or {ORDERS[1]!r}, not {dates!r}")
         self.spans, self.files, self.declared = spans, files, declarations(columns)
         self.readings, self.recipe = (
             [INT, FLOAT, *date_readings(dates)],
