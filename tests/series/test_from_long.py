@@ -149,3 +149,23 @@ def test_several_id_columns_are_refused():
     rows = {"shop": ["a"], "item": ["b"], "day": [1], "sold": [2]}
     with pytest.raises(fl.FeedlineError, match="each name one column"):
         fl.series.from_long(rows, ["shop", "item"], "day", "sold")
+
+
+@pytest.mark.parametrize("mark", "-/")
+def test_months_without_a_day(mark):
+    months = [each.replace("-", mark) for each in ("2024-01", "2023-12", "2024-02", "2024-04")]
+    [row] = one(months, gaps="fill").to_arrow().to_pylist()
+    assert (row["start"], row["values"]) == (datetime.date(2023, 12, 1), [1, 0, 2, 2, 3])
+
+
+def test_a_year_of_two_digits_is_named_as_the_cause():
+    with pytest.raises(fl.RecordError, match="two digits"):
+        one(["1/31/24", "2/1/24"])
+
+
+def test_ids_keep_their_order_over_many_rows():
+    ids = np.random.default_rng(0).zipf(1.3, 300_000)
+    frame = pd.DataFrame({"id": ids.astype(str), "v": np.arange(len(ids))})
+    groups = frame.groupby("id", sort=False)
+    found = fl.series.from_long(frame.assign(t=groups.cumcount()), "id", "t", "v").to_arrow().to_pydict()
+    assert list(zip(found["id"], found["values"])) == list(groups["v"].agg(list).items())
