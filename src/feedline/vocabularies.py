@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.types as is_
 import xxhash
 
-from feedline.batch.arrays import Rows, from_numpy, offsets_of, to_numpy
+from feedline.batch.arrays import Rows, allocate, from_numpy, offsets_of, to_numpy
 from feedline.batch.batch import Batch
 from feedline.batch.frameworks import as_numpy
 from feedline.batch.retype import CAST_ERRORS, to_plain
@@ -128,8 +128,7 @@ class Encode(Transform):
     def __init__(self, column: str, values: pa.Array) -> None:
         self.inputs, self._kind, self._count = [column], values.type, len(values)
         self._known, self._known_at = _as_bytes(values)
-        self._slots = np.zeros(1 << (2 * len(values)).bit_length(), np.int64)
-        self._find(values, insert=True)
+        self._slots = _indexed(values)[0]
         digest = xxhash.xxh3_128(self._known_at.data)
         digest.update(self._known[: self._known_at[-1]].data)
         self.recipe = [column, str(values.type), digest.hexdigest()]
@@ -145,6 +144,14 @@ class Encode(Transform):
         return [pa.field(field.name, _id_type(plain_type(field.type)))]
 
     def __call__(self, batch: Batch) -> Mapping[str, Any]:
+        try:
+            if not isinstance(batch, Batch):
+                batch[self.inputs[0]]
+        except (TypeError, LookupError):
+            raise UsageError(
+                f"encode takes a batch with the column {self.inputs[0]!r}; use dataset.map(vocabulary.encode), "
+                f"or vocabulary.encode({{{self.inputs[0]!r}: values}})"
+            ) from None
         column = arrow_column(batch, self.inputs[0])
         return {self.inputs[0]: self._nested_ids(column) if _is_list(column.type) else self._ids(column)}
 
@@ -158,16 +165,12 @@ class Encode(Transform):
         if not self._count:
             return np.where(to_numpy(values.is_null(nan_is_null=True))[0], 0, Vocabulary.unknown_id)
         values = _comparable(values, self._kind, self.inputs[0])
-        ids = self._find(values, insert=False)
+        (data, at), ids = _as_bytes(values), np.empty(len(values), np.int64)
+        find(self._slots, self._known.ctypes.data, self._known_at, data.ctypes.data, at, False, ids)
         ids += _FIRST_ID  # This also takes the -1 of a value that was not found to the unknown id.
         if values.null_count:
             ids[to_numpy(values.is_null())[0]] = Vocabulary.null_id
         return ids
-
-    def _find(self, values: pa.Array, insert: bool) -> Rows:
-        (data, at), found = _as_bytes(values), np.empty(len(values), np.int64)
-        find(self._slots, self._known.ctypes.data, self._known_at, data.ctypes.data, at, insert, found)
-        return found
 
 
 class _Tally:
@@ -191,9 +194,19 @@ class _Tally:
         return _total(pa.concat_arrays(values), np.concatenate(counts))
 
 
+def _indexed(values: pa.Array) -> tuple[Rows, Rows]:
+    """A hash table of values that are not null, and the row at which each value first comes."""
+    (data, at), firsts = _as_bytes(values), allocate((len(values),), np.int64)
+    slots = allocate((1 << (2 * len(values)).bit_length(),), np.int64)
+    slots[:] = 0
+    find(slots, data.ctypes.data, at, data.ctypes.data, at, True, firsts)
+    return slots, firsts
+
+
 def _total(values: pa.Array, counts: Rows | None) -> _Counted:
-    encoded = values.dictionary_encode()
-    return encoded.dictionary, np.bincount(to_numpy(encoded.indices)[0], counts).astype(np.int64)
+    totals = np.bincount(_indexed(values)[1], counts)
+    firsts = np.flatnonzero(totals > 0)
+    return values.take(from_numpy(firsts)), totals[firsts].astype(np.int64)
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -208,3 +208,11 @@ def test_it_equals_nested_loops(hip, cuda, suffixes, key, duplicates, unmatched)
         assert sum(counts) == len(keys) and counts[3] == keys.count(None)
         assert counts[1] == sum(own is not None and own not in others for own in keys)
     assert str(report).startswith(f"{report.paired} pair")
+
+
+@pytest.mark.parametrize(
+    "suffixes, fix", [((1, 2), "a list such as"), (("*.hip", ".cu"), "plain ending such as '.hip'")]
+)
+def test_wrong_suffixes_are_refused_with_the_fix(suffixes, fix):
+    with pytest.raises(ValueError, match=fix):
+        fl.pair({"filename": ["a.hip"]}, {"filename": ["a.cu"]}, suffixes=suffixes)

@@ -114,3 +114,11 @@ def test_a_new_folder_a_missing_file_and_a_list_of_columns(tmp_path):
     assert fl.Vocabulary.load(path).counts == {"Oslo": 1}
     with pytest.raises(fl.FeedlineError, match="there is no column"):
         fl.vocabulary({"city": ["Oslo"]}, ["city"])
+
+
+@pytest.mark.parametrize("given", [["a"], "a", np.array(["a"]), {"other": ["a"]}])
+def test_encode_says_that_it_takes_a_batch(given):
+    known = fl.vocabulary({"city": ["a", "b", "b"]}, "city")
+    with pytest.raises(ValueError, match=r"encode\(\{'city': values\}\)"):
+        known.encode(given)
+    assert known.encode({"city": ["a", "b", "c"]})["city"].tolist() == [3, 2, 1]

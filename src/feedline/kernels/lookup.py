@@ -67,4 +67,4 @@ def find(slots: Words, known: int, known_at: Words, data: int, at: Words, insert
                 break
             slot = slot + 1 & mask
         if insert and found[i] < 0:
-            slots[slot] = mark | i + 1
+            slots[slot], found[i] = mark | i + 1, i

@@ -1,7 +1,7 @@
 """`fl.pair`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -91,9 +91,15 @@ def _two(option: str, values: Any) -> list[Any]:
 def _suffix_list(given: Any) -> list[str] | None:
     if given is None:
         return None
-    suffixes = [given] if isinstance(given, str) else list(given)
+    suffixes = [given] if isinstance(given, str) else list(given) if isinstance(given, Iterable) else []
     if not suffixes or not all(isinstance(suffix, str) for suffix in suffixes):
         raise UsageError(f"a side's suffixes must be a list such as ['.cu', '.cuh'], not {given!r}")
+    for suffix in suffixes:
+        if "*" in suffix:
+            ending = suffix.rpartition("*")[2].rstrip(".") or ".cu"
+            raise UsageError(
+                f"a suffix is a plain ending such as {ending!r}, not a pattern such as {suffix!r}"
+            )
     return [f".{suffix}" if suffix.isalnum() else suffix for suffix in suffixes]
 
 
