@@ -24,7 +24,7 @@ from feedline.source.memory import as_source
 from feedline.source.partition import Partition, Plan, raise_error
 from feedline.source.run import check_inputs, engine_of
 from feedline.source.transform import Transform, arrow_column
-from feedline.store.writer import write_whole
+from feedline.store.storage import write_whole
 
 _NUMBERS = {"unsigned": pa.uint64(), "integer": pa.int64(), "float": pa.float64()}
 _KINDS = {"text": pa.large_string(), "boolean": pa.bool_(), **_NUMBERS}

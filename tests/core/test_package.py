@@ -16,6 +16,14 @@ def test_every_public_name_loads_and_editors_see_it():
     assert callable(fl.write)
 
 
+def test_info_does_without_numba(python, tmp_path):
+    fl.write({"id": [1, 2]}, tmp_path / "store")
+    said = python(
+        f"import sys, feedline.cli as c; c.main(['info', '{tmp_path}/store']); print('numba' in sys.modules)"
+    )
+    assert "2 rows" in said and said.split()[-1] == "False"
+
+
 def test_help_and_import_load_nothing_heavy(python):
     program = (
         "import sys, feedline.cli as c; c.build_parser(); print({'numpy', 'pyarrow'} & set(sys.modules))"

@@ -3,7 +3,6 @@
 import argparse
 import json
 
-import feedline as fl
 from feedline.cli._terminal import count_text, place_text, print_table, printable, size_text
 
 
@@ -14,20 +13,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from feedline.batch.types import type_name
+    from feedline.store.local import read_manifest, read_rejects
+    from feedline.store.storage import storage_at
 
-    dataset = fl.open(args.store)
-    manifest, columns = dataset.manifest, {field.name: type_name(field.type) for field in dataset.schema}
+    # `fl.open` would import Numba, which takes as long as all the rest.
+    manifest = read_manifest(storage := storage_at(args.store))
+    columns = {field.name: type_name(field.type) for field in manifest.schema}
     inputs = [path for write in manifest.writes for path in write["inputs"]]
     if args.json:
         facts = {
-            "rows": len(dataset),
+            "rows": manifest.rows,
             "bytes": manifest.bytes,
             "shards": len(manifest.shards),
             "columns": columns,
         }
-        print(json.dumps({**facts, "inputs": inputs, "rejects": dataset.rejects}, indent=2))
+        rejects = [reject for entry in manifest.rejects for reject in read_rejects(storage, entry)]
+        print(json.dumps({**facts, "inputs": inputs, "rejects": rejects}, indent=2))
         return
-    rows, shards = count_text(len(dataset), "row"), count_text(len(manifest.shards), "shard")
+    rows, shards = count_text(manifest.rows, "row"), count_text(len(manifest.shards), "shard")
     print(f"{place_text(args.store)}: {rows}, {size_text(manifest.bytes)} in {shards}")
     print_table(list(columns.items()))
     if inputs:

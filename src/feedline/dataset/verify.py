@@ -12,7 +12,7 @@ from feedline.dataset.stored import Store, Stored
 from feedline.errors import CorruptStoreError
 from feedline.source.run import in_order
 from feedline.store.layout import buffer_count
-from feedline.store.local import open_shard
+from feedline.store.mapped import open_shard
 from feedline.store.pieces import Piece
 from feedline.store.segments import Segments
 

@@ -14,8 +14,7 @@ from collections.abc import Callable
 from feedline.errors import DestinationError
 from feedline.exporters.job import Outbox
 from feedline.store.lock import take_lock
-from feedline.store.storage import local_path
-from feedline.store.writer import sync_folder
+from feedline.store.storage import local_path, sync_folder
 
 Owns = Callable[[str, str], bool]
 """Whether a file, given by its folder and its path within that, belongs to an export of some format."""

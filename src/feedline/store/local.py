@@ -1,4 +1,4 @@
-"""Reading a store: its manifest and rejects wherever it is, and its shards if it is a local folder."""
+"""Reading a store's manifest and rejects, wherever it is."""
 
 import json
 from typing import Any
@@ -8,7 +8,6 @@ import xxhash
 from feedline.errors import CorruptStoreError, NotFoundError
 from feedline.store import manifest as manifests
 from feedline.store.manifest import Entry, Manifest
-from feedline.store.mapped import MappedShard
 from feedline.store.storage import UNFINISHED, Storage, storage_at
 
 
@@ -32,12 +31,6 @@ def read_manifest(place: str | Storage) -> Manifest:
     if storage.has(""):
         raise NotFoundError(f"{path} is not a feedline store; make one with fl.write or `feedline convert`")
     raise NotFoundError(f"there is no store at {path}")
-
-
-def open_shard(path: str, shard: Entry, buffer_count: int, verify: bool) -> MappedShard:
-    return MappedShard.open(
-        f"{path}/{shard.data_name}", f"{path}/{shard.sidecar_name}", shard, buffer_count, verify
-    )
 
 
 def read_rejects(storage: Storage, entry: Entry) -> list[dict[str, Any]]:

@@ -11,9 +11,8 @@ from feedline.batch.padding import Pad
 from feedline.batch.types import plain_schema
 from feedline.store.gather import gather
 from feedline.store.layout import Layout
-from feedline.store.local import open_shard
 from feedline.store.manifest import Manifest
-from feedline.store.mapped import MappedShard, ShardTable
+from feedline.store.mapped import MappedShard, ShardTable, open_shard
 from feedline.store.paging import Paging
 
 

@@ -84,6 +84,12 @@ class MappedShard:
         ]
 
 
+def open_shard(path: str, shard: Entry, buffer_count: int, verify: bool) -> MappedShard:
+    return MappedShard.open(
+        f"{path}/{shard.data_name}", f"{path}/{shard.sidecar_name}", shard, buffer_count, verify
+    )
+
+
 class Mapped:
     """The shards of a table that are mapped. It only grows, so kernels can use it without a lock."""
 

@@ -13,8 +13,7 @@ from feedline.store import manifest as manifests
 from feedline.store.local import is_store
 from feedline.store.lock import take_lock
 from feedline.store.manifest import FILE_STEM, Manifest
-from feedline.store.storage import UNFINISHED, Folder, Storage
-from feedline.store.writer import sync_folder, write_whole
+from feedline.store.storage import UNFINISHED, Folder, Storage, sync_folder, write_whole
 
 _FOLDERS = ("data", "checksums", "rejects")
 LOCK = "lock"

@@ -4,12 +4,12 @@ import contextlib
 import os
 import re
 import shutil
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from feedline.errors import CorruptStoreError, UsageError
-from feedline.store.writer import sync_folder, temporary_name, write_whole
 
 T = TypeVar("T")
 Options = Mapping[str, Any]
@@ -152,3 +152,27 @@ def shown(path: str | os.PathLike[str]) -> str:
         if text.lower().startswith(("http://", "https://"))
         else text
     )
+
+
+def temporary_name(folder: str) -> str:
+    return os.path.join(folder, f"{uuid.uuid4().hex}.part")
+
+
+def write_whole(path: str, content: bytes, durable: bool = True, staging: str | None = None) -> None:
+    """Write a file so that it appears whole or not at all. It is made in `staging`, or beside its place."""
+    temporary = temporary_name(staging or os.path.dirname(path))
+    with open(temporary, "wb") as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    os.replace(temporary, path)
+
+
+def sync_folder(path: str) -> None:
+    """Make the names in a folder durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

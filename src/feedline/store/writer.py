@@ -2,7 +2,6 @@
 
 import math
 import os
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +12,7 @@ from feedline.store.aligned import AlignedFile
 from feedline.store.layout import buffers_with_nulls
 from feedline.store.manifest import Entry
 from feedline.store.sidecar import Sidecar
+from feedline.store.storage import temporary_name, write_whole
 
 SEGMENT_BYTES = 4 << 20
 """The size of a shard's record batches: the least that a remote reader fetches."""
@@ -123,27 +123,3 @@ class ShardWriter:
         if not self.compression:
             self.used_buffers.update((sidecar.buffers.max(axis=0) >= 0).nonzero()[0].tolist())
         self.finished(self.shards[-1])
-
-
-def temporary_name(folder: str) -> str:
-    return os.path.join(folder, f"{uuid.uuid4().hex}.part")
-
-
-def write_whole(path: str, content: bytes, durable: bool = True, staging: str | None = None) -> None:
-    """Write a file so that it appears whole or not at all. It is made in `staging`, or beside its place."""
-    temporary = temporary_name(staging or os.path.dirname(path))
-    with open(temporary, "wb") as file:
-        file.write(content)
-        if durable:
-            file.flush()
-            os.fsync(file.fileno())
-    os.replace(temporary, path)
-
-
-def sync_folder(path: str) -> None:
-    """Make the names in a folder durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
