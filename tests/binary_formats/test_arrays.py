@@ -164,3 +164,21 @@ def test_hdf5_with_several_workers_while_the_parent_has_it_open(tmp_path, monkey
         assert np.array_equal(fl.write(source, tmp_path / "s")[:]["x"], rows)
         last = pickle.loads(pickle.dumps(source.plan(exact=True).partitions[-1]))
         assert pa.Table.from_batches([block.data for block in last.read(None)])[0][-1][0].as_py() == 39_999
+
+
+@pytest.mark.parametrize("user_block", [0, 512])
+def test_hdf5_numbers_however_they_lie_in_the_file(tmp_path, user_block):
+    rows, narrow = 3000, h5py.h5t.STD_I32LE.copy()
+    narrow.set_precision(12)
+    narrow.set_offset(4)
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=user_block) as file:
+        file["bytes"] = np.arange(rows).astype(np.uint8)
+        file["wide"] = np.random.default_rng(0).random((rows, 2, 500))
+        file["big_endian"] = np.arange(rows, dtype=">i4")
+        file.create_dataset("unwritten", (rows,), np.int16, fillvalue=7)
+        h5py.h5d.create(file.id, b"twelve_bits", narrow, h5py.h5s.create_simple((rows,)))
+        file["twelve_bits"][:] = np.arange(rows) % 2000 - 1000
+        expected = {name: dataset[:] for name, dataset in file.items()}
+    for index, names in enumerate([list(expected), ["wide", "big_endian"]]):
+        found = fl.write(fl.read(tmp_path / "a.h5").select(names), tmp_path / f"{index}.feed")[:]
+        assert all(np.array_equal(found[name], expected[name]) for name in names)

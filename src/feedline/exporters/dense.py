@@ -118,10 +118,8 @@ def in_multiples(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Re
     for data in batches:
         if rest:
             missing = rows - len(rest)
-            rest, data = (
-                pa.concat_batches([rest, data.slice(0, missing)]),
-                data.slice(min(missing, len(data))),
-            )
+            rest = pa.concat_batches([rest, data.slice(0, missing)])
+            data = data.slice(min(missing, len(data)))
             if len(rest) < rows:
                 continue
             yield rest

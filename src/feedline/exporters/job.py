@@ -31,9 +31,8 @@ class Outbox:
     """Where each shard waits, by its name within the export."""
 
     def send(self, path: str) -> str:
-        if (
-            size := os.path.getsize(path)
-        ) > MOST_COPIED_BYTES:  # Later, the old export would be gone already.
+        size = os.path.getsize(path)
+        if size > MOST_COPIED_BYTES:  # Later, the old export would be gone already.
             raise UsageError(f"a bucket cannot copy a shard of {size:,} bytes into place; lower shard_size")
         self.storage.upload(path, sent := f"{self.folder}/{os.path.basename(path)}")
         os.unlink(path)

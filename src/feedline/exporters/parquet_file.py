@@ -85,10 +85,10 @@ def _encode(
 ) -> tuple[pa.Buffer, thrift.Struct]:
     import pyarrow.parquet as pq
 
-    table, sink = (
-        pa.Table.from_batches([conform(_without_null_categories(data), schema) for data in batches], schema),
-        pa.BufferOutputStream(),
+    table = pa.Table.from_batches(
+        [conform(_without_null_categories(data), schema) for data in batches], schema
     )
+    sink = pa.BufferOutputStream()
     flat = [field for field in schema if not is_.is_nested(plain_type(field.type))]
     short = [field.name for field in flat if table[field.name].nbytes <= 128 * len(table)]
     options = {

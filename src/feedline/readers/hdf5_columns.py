@@ -12,9 +12,33 @@ from feedline.batch.arrays import Array, allocate, from_lengths, from_numpy
 from feedline.batch.layouts import Padded
 from feedline.batch.texts import from_buffer, from_bytes, offsets_from
 from feedline.errors import DataError, UnsupportedTypeError
+from feedline.extras import require
 from feedline.kernels import lzf
 from feedline.readers.ndarrays import Header, check_fit, nested, ragged_field, to_column, unpadded
 from feedline.source.files import InputFile
+
+
+@dataclass(frozen=True)
+class Contiguous:
+    """A dataset of numbers that lie in the file as they would in memory. h5py reads on one thread at a time."""
+
+    header: Header
+    start: int
+
+    @staticmethod
+    def of(file: InputFile, dataset: Any) -> "Contiguous | None":
+        start, dtype, size = dataset.id.get_offset(), dataset.dtype, dataset.nbytes
+        if start is None or dtype.kind not in "iuf" or dataset.id.get_storage_size() != size:
+            return None
+        is_standard = dataset.id.get_type() == require("h5py.h5t", "hdf5").py_create(dtype)
+        is_whole = start + size <= file.size
+        return Contiguous(Header(dataset.shape, dtype), start) if is_standard and is_whole else None
+
+    def read(self, file: InputFile, start: int, stop: int) -> Array:
+        size = self.header.row_bytes
+        return self.header.rows_of(
+            file.read(self.start + start * size, self.start + stop * size), stop - start
+        )
 
 
 @dataclass(frozen=True)
@@ -44,7 +68,7 @@ class Column:
         return dtype.kind == "S" or isinstance(_variable(dtype), type)
 
     def read(self, root: Any, start: int, stop: int, arrays: dict[str, Array]) -> pa.Array:
-        """`arrays` keeps what was read, for other columns of the same dataset."""
+        """`arrays` has what was read already, by path. `root` is used only for what it lacks."""
         if self.lengths is None or self.padded is None:
             values = self._values(root, start, stop, arrays)
             item = _variable(values.dtype)
@@ -100,10 +124,8 @@ def _from_objects(values: Array, item: Any) -> pa.Array:
 def _row_starts(dataset: Any, first: int, lengths: Array) -> Array:
     """The first `lengths[i]` items of each row. The padding, which is most of a chunk, is never expanded."""
     offsets, zeros = offsets_from(lengths).tolist(), (0,) * (dataset.ndim - 1)
-    items, read_chunk = (
-        allocate((offsets[-1], *dataset.shape[2:]), dataset.dtype),
-        dataset.id.read_direct_chunk,
-    )
+    items = allocate((offsets[-1], *dataset.shape[2:]), dataset.dtype)
+    read_chunk = dataset.id.read_direct_chunk
     content, size = items.reshape(-1).view(np.uint8), math.prod(items.shape[1:]) * items.itemsize
     for row, (start, stop) in enumerate(pairwise(offsets), first):
         try:

@@ -1,7 +1,7 @@
 """HDF5: a column for each dataset, or the nine columns of the layout `kdd2020`."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from feedline.readers.binary import (
     parsing,
     refuse_compressed,
 )
-from feedline.readers.hdf5_columns import Column
+from feedline.readers.hdf5_columns import Column, Contiguous
 from feedline.readers.ndarrays import BLOCK_BYTES, choose_arrays
 from feedline.source.base import Planned, Source
 from feedline.source.files import InputFile
@@ -55,10 +55,13 @@ def read(
                 name: _text(schemas[-1].field(name).type) for name in found if found[name].is_text(root)
             }
             row_bytes, step = _measure(file, root, list(found.values()), rows)
+            paths = {column.path for column in found.values() if not column.padded}
+            contiguous = {path: each for path in paths if (each := Contiguous.of(file, root[path]))}
         digest = SharedDigest(file)
         for start in range(0, rows, 2 * step):
             span = range(start, min(start + 2 * step, rows), step)
-            parts.append(partial(_Rows, file, group, found, span, (span.stop - start) * row_bytes, digest))
+            size = (span.stop - start) * row_bytes
+            parts.append(partial(_Rows, file, group, found, contiguous, span, size, digest))
     schema = joined_schema(files, schemas)
     source = Planned(Plan(schema, [part(schema) for part in parts], ["hdf5", group], files))
     types |= columns or {}
@@ -110,13 +113,8 @@ def _kdd_columns(file: InputFile, shapes: Mapping[str, tuple[int, ...]]) -> tupl
     if missing := [path for path in _KDD_PATHS if path not in shapes]:
         raise DataError(f"{file.path} is not in the layout kdd2020: it has no {missing[0]!r}")
     rows = choose_arrays(file, shapes, _KDD_PATHS, {})[1]
-    if shapes[layouts.KDD_OTHERS] != (rows, 5) or [len(shapes[path]) for path in _KDD_PATHS] != [
-        3,
-        3,
-        2,
-        1,
-        2,
-    ]:
+    ranks = [len(shapes[path]) for path in _KDD_PATHS]
+    if shapes[layouts.KDD_OTHERS] != (rows, 5) or ranks != [3, 3, 2, 1, 2]:
         raise DataError(f"{file.path} is not in the layout kdd2020: its shapes are {dict(shapes)}")
     found = {name: Column(layouts.KDD_OTHERS, index) for index, name in enumerate(layouts.KDD_NUMBERS)}
     for name, path in layouts.KDD_TENSORS.items():
@@ -151,6 +149,7 @@ class _Rows(Partition):
     file: InputFile
     group: str
     columns: dict[str, Column]
+    contiguous: dict[str, Contiguous]
     starts: range
     size: int
     digest: SharedDigest
@@ -159,9 +158,12 @@ class _Rows(Partition):
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
         schema = narrowed(self.schema, columns)
         names = [name for name in self.columns if name in schema.names] or list(self.columns)[:1]
-        with _opened(self.file, self.group, self.size) as root:
+        paths = {self.columns[name].path for name in names}
+        direct = {path: self.contiguous[path] for path in paths & self.contiguous.keys()}
+        with _opened(self.file, self.group, self.size) if len(direct) < len(paths) else nullcontext() as root:
             for start in self.starts:
-                stop, arrays = min(start + self.starts.step, self.starts.stop), dict[str, Any]()
+                stop = min(start + self.starts.step, self.starts.stop)
+                arrays = {path: each.read(self.file, start, stop) for path, each in direct.items()}
                 data = pa.record_batch(
                     [self.columns[n].read(root, start, stop, arrays) for n in names], names
                 )

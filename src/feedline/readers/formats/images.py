@@ -16,19 +16,8 @@ from feedline.source.base import Planned, Source
 from feedline.source.files import InputFile, is_hidden
 from feedline.source.partition import Plan
 
-SUFFIXES: tuple[str, ...] = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-    ".avif",
-)
+SUFFIXES: tuple[str, ...] = (".jpg", ".jpeg", ".png", ".webp", ".avif")
+SUFFIXES += (".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 SUFFIXES += (".jfif", ".jpe", ".heic", ".heif")  # Browsers and phones save these, and none may go missing.
 _SPLIT = re.compile(r"(.*[-_ ])?(train|test|val|valid|validation|dev|eval)(ing|_?set)?([-_ ]?\d+)?", re.I)
 

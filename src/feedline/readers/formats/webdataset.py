@@ -44,13 +44,11 @@ class _Samples(Source):
     def plan(self, exact: bool) -> Plan:
         probes = [_Shard(file, file.size, self.decode, None) for file in self.files]
         if exact:
-            found = [
-                each for _, schemas in Threads().run(_schemas, dict(enumerate(probes))) for each in schemas
-            ]
+            results = Threads().run(_schemas, dict(enumerate(probes)))
+            found = [each for _, schemas in results for each in schemas]
         else:
-            found = [
-                (b.data.schema, probes[0].file.path) for b in islice(probes[0].read(lambda error: None), 1)
-            ]
+            first = islice(probes[0].read(lambda error: None), 1)
+            found = [(block.data.schema, probes[0].file.path) for block in first]
         schema = unify_schemas(*zip(*found)) if found else pa.schema([("__key__", pa.large_string())])
         shards = [_Shard(file, file.size, self.decode, schema, not exact) for file in self.files]
         return Plan(schema, shards, ["webdataset", self.decode], self.files)
