@@ -44,7 +44,11 @@ class Files(BaseHTTPRequestHandler):
                 status = 206 if body else 416
                 headers["Content-Range"] = f"bytes {start}-{start + len(body) - 1}/{size}"
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
+        if status == 200 and "streamed" in self.path:
+            headers["Connection"] = "close"
+        else:
+            headers["Content-Length"] = len(body)
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
@@ -144,6 +148,12 @@ def test_missing_credentials_are_named(site, monkeypatch, tmp_path):
             fl.open("s3://public/rows.feed", options)
         assert server.seen == ["/latest/api/token"]
         assert len(fl.open("s3://public/rows.feed", options | {"skip_signature": True})) == 1500
+
+
+def test_a_file_of_unknown_size_is_refused_at_once(tmp_path):
+    (tmp_path / "streamed.csv").write_text("a\n1\n")
+    with serve(tmp_path, ranges=False) as server, pytest.raises(OSError, match="does not tell its size"):
+        fl.read(f"{server.url}/streamed.csv")
 
 
 def test_nobody_listening_is_reported():

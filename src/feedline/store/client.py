@@ -65,6 +65,8 @@ class Client:
             return Failure(_DELETE_STATUSES.get(refused[1], 400), refused[1], text)
         if "non-partial response" in whole or "Range request not supported" in whole:
             return Failure(0, "no ranges", text)
+        if "Content-Length Header missing" in whole:
+            return Failure(0, "invalid", "the server does not tell its size; download it, and read the copy")
         if "redirect" in text:
             return Failure(301, "", "it is in another region; give that as the storage option region")
         if "certificate" in whole.lower():
