@@ -17,8 +17,9 @@ SMALL = 200
 ALPHABETS = "abcdefghijklmnopqrstuvwxyz", "aeiouéèüñçstrln", "абвгдежзиклмнопрст", "日本語中文字山川人大小"
 METHOD = (
     "Each cell has feedline's milliseconds, the best peer's, and their ratio. A small input has about "
-    f"{SMALL} rows. A *command* is the `feedline` command beside the peer's script, each in a new process. "
-    "The limit is for the large input in Python."
+    f"{SMALL} rows. A *command* is the `feedline` command beside the peer's script, each run once in a new process. "
+    "The limit and the note are for the large input in Python. The other ratios are low for the same reasons "
+    "throughout: a small job is mostly planning and syncing, and a command is mostly Python's start and imports."
 )
 
 
@@ -77,9 +78,9 @@ def two_ways(job, path, out, count):
     start = f"path, out = {os.fspath(path)!r}, {os.fspath(out)!r}"
     scripts = {name: f"{start}\n{script}\nassert rows == {count}, rows" for name, script in job.peers.items()}
     peers = {name: time(repeat, exec, script, {}) for name, script in scripts.items()}
-    yield Row("", "ms", inside, peers, limit=limit, cause=job.cause)
+    yield Row("", "ms", inside, peers, limit=limit, cause=job.cause if count != SMALL else "")
     peers = {name: time(1, run_program, script) for name, script in scripts.items()}
-    yield Row("", "ms", outside, peers, cause=job.cause)
+    yield Row("", "ms", outside, peers)
 
 
 def ragged(lengths, values):

@@ -23,6 +23,8 @@ from feedline.cli import main
 
 TITLE = "Every command"
 GRID = f"{METHOD} In Python, the command's `main` is called."
+ENCODING = "Both wait for Arrow's Parquet encoder"
+FIXED = "Little is read, so parsing the arguments and opening the store are most of the time"
 
 
 def job(name, arguments, make, large=400_000, peers=None, **details):
@@ -57,7 +59,7 @@ def convert(folder):
     arguments, peers = "convert {path} {out}", {"Hugging Face": peer}
     return four_ways(
         folder,
-        job("`convert`, CSV to Parquet", arguments, table, peers=peers, out="out.parquet"),
+        job("`convert`, CSV to Parquet", arguments, table, peers=peers, out="out.parquet", cause=ENCODING),
         job("`convert --compression zstd`, a store", f"{arguments} --compression zstd", stored(orders)),
     )
 
@@ -96,8 +98,8 @@ def info_and_show(folder):
     info, show = both("str(data)", "str(data.schema)"), both("str(data[:5])", "str(data.head(5).to_pylist())")
     return four_ways(
         folder,
-        job("`info`, nested orders", "info {path}", stored_by_all, peers=info, limit=None),
-        job("`show`", "show {path}", stored_by_all, peers=show, limit=None),
+        job("`info`, nested orders", "info {path}", stored_by_all, peers=info, limit=None, cause=FIXED),
+        job("`show`", "show {path}", stored_by_all, peers=show, limit=None, cause=FIXED),
     )
 
 
@@ -122,7 +124,14 @@ def page_verify_bench_and_demo(folder):
         folder,
         job("`show --html`", "show {path} --html {out}", store, limit=reading),
         job("`verify`", "verify {path}", store, limit=reading),
-        job("`bench --seconds 0`, beside one shuffled batch", bench, stored_by_all, peers=batch, limit=None),
+        job(
+            "`bench --seconds 0`, beside one shuffled batch",
+            bench,
+            stored_by_all,
+            peers=batch,
+            limit=None,
+            cause="The command starts three epochs, and reads ahead in each",
+        ),
         job("`demo`, which serves batches for 1 s", "demo --rows {path.name}", named, 10_000, limit=None),
     )
 

@@ -20,6 +20,7 @@ import feedline as fl
 
 TITLE = "Every export, from a store"
 GRID = f"{METHOD} Each peer starts from its own format, and Lance's rows are written by PyArrow."
+ENCODING = "Arrow's encoder does the work for both"
 
 
 def export(name, out, peers=None, make=stored_by_all, large=400_000, cause="", **options):
@@ -48,8 +49,10 @@ def parquet(folder):
     many["Lance"] += "format='parquet', max_rows_per_file=50_000, max_rows_per_group=50_000)"
     return four_ways(
         folder,
-        export("`parquet`, one file of nested orders", "out.parquet", one),
-        export("`parquet`, shards of 10 MB", "out", many, format="parquet", shard_size="10MB"),
+        export("`parquet`, one file of nested orders", "out.parquet", one, cause=ENCODING),
+        export(
+            "`parquet`, shards of 10 MB", "out", many, cause=ENCODING, format="parquet", shard_size="10MB"
+        ),
     )
 
 
@@ -61,8 +64,14 @@ def hugging_face_folders(folder):
     )
     return four_ways(
         folder,
-        export("`huggingface` for disk, nested orders", "out", disk, layout="disk"),
-        export("`huggingface` for the Hub, nested orders", "out", hub, layout="hub"),
+        export(
+            "`huggingface` for disk, nested orders",
+            "out",
+            disk,
+            cause="Both mostly move bytes to the disk",
+            layout="disk",
+        ),
+        export("`huggingface` for the Hub, nested orders", "out", hub, cause=ENCODING, layout="hub"),
     )
 
 

@@ -19,6 +19,10 @@ import feedline as fl
 TITLE = "Every reader, to a store"
 GRID = f"{METHOD} Lance is given its rows by PyArrow's readers."
 LISTING = "import os; paths = sorted(f'{at}/{name}' for at, _, names in os.walk(path) for name in names)\n"
+PARSING = "Parsing takes most of the time, and feedline also hashes its input and checksums its output"
+DECODING = "Both use Arrow's decoder, and feedline also checks that the text is UTF-8"
+COPYING = "Both copy, and feedline also validates its input and checksums its output"
+FILES = "Both make system calls for each file, and feedline also checks that none has changed"
 
 
 def reader(name, make, large, peers=None, format=None, **details):
@@ -56,7 +60,7 @@ def delimited(name, mark):
     rows = f"csv.open_csv(path, parse_options=csv.ParseOptions(delimiter={mark!r}))"
     peers = hugging_face(f"Dataset.from_csv(path, cache_dir=out, sep={mark!r})")
     peers |= lance(rows, "from pyarrow import csv; ")
-    return reader(f"`{name}`, orders", file(f"in.{name}", write), 400_000, peers)
+    return reader(f"`{name}`, orders", file(f"in.{name}", write), 400_000, peers, cause=PARSING)
 
 
 @case
@@ -74,7 +78,7 @@ def jsonl_and_json(folder):
     arrow = lance("json.read_json(path)", "from pyarrow import json; ")
     return four_ways(
         folder,
-        reader("`jsonl`, nested orders", lines, 200_000, peers | arrow),
+        reader("`jsonl`, nested orders", lines, 200_000, peers | arrow, cause=PARSING),
         reader("`json`, nested orders", array, 150_000, peers),
     )
 
@@ -140,8 +144,16 @@ def parquet_and_arrow(folder):
 
     return four_ways(
         folder,
-        reader("`parquet`, nested orders, 2,000 a file", file("in", parts), 400_000, peers("parquet")),
-        reader("`arrow` with LZ4, nested orders", file("in.arrow", arrow), 400_000, peers("arrow")),
+        reader(
+            "`parquet`, nested orders, 2,000 a file",
+            file("in", parts),
+            400_000,
+            peers("parquet"),
+            cause=DECODING,
+        ),
+        reader(
+            "`arrow` with LZ4, nested orders", file("in.arrow", arrow), 400_000, peers("arrow"), cause=COPYING
+        ),
     )
 
 
@@ -166,7 +178,13 @@ def arrays(folder):
         folder,
         reader("`npy`, structured, small types", file("in.npy", structured), 250_000),
         reader("`npz`, compressed, small types", zipped, 170_000),
-        reader("`hdf5`, chunked, small types and text", file("in.h5", chunked), 170_000, peers),
+        reader(
+            "`hdf5`, chunked, small types and text",
+            file("in.h5", chunked),
+            170_000,
+            peers,
+            cause="Both wait for h5py, which reads on one thread",
+        ),
     )
 
 
@@ -196,7 +214,9 @@ rows = len(table)"""
     return four_ways(
         folder,
         reader("`webdataset`, captioned", file("in.tar", tar), 10_000, {"WebDataset": samples}),
-        reader("`huggingface`, nested orders", file("in", saved), 400_000, {"Hugging Face": again}),
+        reader(
+            "`huggingface`, nested orders", file("in", saved), 400_000, {"Hugging Face": again}, cause=COPYING
+        ),
     )
 
 
@@ -230,8 +250,14 @@ def folders(folder):
     labelled = peers("'label': [int(each.split('/')[-2].split()[1]) for each in paths]")
     return four_ways(
         folder,
-        reader("`files`, notes in 100 folders", notes, 20_000, peers(), "files"),
-        reader("`images`, PNGs of 100 classes", tree(".png", list(map(png, range(8, 56)))), 20_000, labelled),
+        reader("`files`, notes in 100 folders", notes, 20_000, peers(), "files", cause=FILES),
+        reader(
+            "`images`, PNGs of 100 classes",
+            tree(".png", list(map(png, range(8, 56)))),
+            20_000,
+            labelled,
+            cause=FILES,
+        ),
     )
 
 
