@@ -69,6 +69,7 @@ BAD = {
     "cut PNG": (PNG[:-3000], "PNG image cannot be decoded"),
     "cut WebP": (WEBP[:-200], "WEBP image cannot be decoded"),
     "huge JPEG": (claiming(JPEG, 65_000), "claims 65,000 by 65,000 pixels.*fl.limits.image_pixels"),
+    "damaged PNG": (PNG[:3000] + bytes(8) + PNG[3008:], "PNG image cannot be decoded"),
     "huge PNG": (claiming(PNG, 2_000_000), "claims 2,000,000 by 2,000,000 pixels"),
     "float TIFF": (encoded(noise(8, 8).convert("F"), "tiff"), "32-bit"),
 }

@@ -75,6 +75,14 @@ def test_sixteen_bit_grey_is_scaled_and_not_clipped():
     assert (decoded([encoded(Image.fromarray(levels), "png")], size=16) == levels // 257).all()
 
 
+def test_a_png_may_have_its_exif_after_the_pixels():
+    image = noise(30, 30)
+    content = encoded(image, "png", exif=with_orientation(3))
+    exif, pixels, end = (content.index(name) - 4 for name in (b"eXIf", b"IDAT", b"IEND"))
+    moved = content[:exif] + content[pixels:end] + content[exif:pixels] + content[end:]
+    assert (decoded([moved], size=30) == planes(image.rotate(180))).all()
+
+
 @pytest.mark.parametrize("format", ["jpeg", "png", "webp", "tiff", "avif"])
 def test_exif_orientation_makes_the_image_upright(format):
     contents = [encoded(photo(90, 60), format, exif=with_orientation(turn)) for turn in range(1, 9)]

@@ -14,8 +14,7 @@ from feedline.batch.types import tensor_type
 from feedline.errors import UsageError
 from feedline.image.arguments import Size, height_and_width, image_form
 from feedline.image.boxes import box_field, move_boxes
-from feedline.image.draws import Stream, uniform
-from feedline.kernels.image_arrays import crop_into, flip_into
+from feedline.kernels.image_arrays import FLIP, VERTICAL_FLIP, crop_into, flip_into
 from feedline.source.transform import Transform, arrow_column
 
 
@@ -68,13 +67,12 @@ class RandomCrop(_Augment):
 
     def __call__(self, batch: Batch) -> Mapping[str, Any]:
         images = batch[self.column]
-        sides, window = np.array(images.shape[:-3:-1]), np.array(self.size[::-1])
-        draws = uniform(batch.seeds, Stream.CROP, 2).T
-        corners = (draws * (sides + 2 * self.padding - window + 1)).astype(np.int64, order="C") - self.padding
         out = allocate((*images.shape[:-2], *self.size), images.dtype)
-        crop_into(_as_bytes(images), corners * (images.itemsize, 1), _as_bytes(out))
+        corners = np.empty((len(images), 2), np.int64)
+        crop_into(_as_bytes(images), batch.seeds, self.padding, images.itemsize, corners, _as_bytes(out))
         if self.boxes is None:
             return {self.column: out}
+        sides, window = np.array(images.shape[:-3:-1]), np.array(self.size[::-1])
         bounds = np.clip(np.hstack([-corners, sides - corners]), 0, np.tile(window, 2))
         moved = move_boxes(
             self.boxes, arrow_column(batch, self.boxes), np.ones_like(corners), -corners, bounds
@@ -87,16 +85,18 @@ class RandomFlip(_Augment):
         super().__init__(column, boxes)
         if not 0 <= p <= 1:
             raise UsageError(f"p must be from 0 to 1, not {p}")
-        self.p, self.vertical = p, vertical
+        self.p, self.vertical = float(p), vertical
 
     def __call__(self, batch: Batch) -> Mapping[str, Any]:
         images = batch[self.column]
-        flipped = uniform(batch.seeds, Stream.VERTICAL_FLIP if self.vertical else Stream.FLIP, 1)[0] < self.p
+        kind, flipped = VERTICAL_FLIP if self.vertical else FLIP, np.empty(len(images), bool)
         out, source = allocate(images.shape, images.dtype), _as_bytes(images)
         count, channels, height, line = source.shape
         runs = (count, channels, height * line) if self.vertical else (count, channels * height, line)
         item = line if self.vertical else images.itemsize
-        flip_into(source.reshape(runs), flipped, item, _as_bytes(out).reshape(runs))
+        flip_into(
+            source.reshape(runs), batch.seeds, kind, self.p, item, flipped, _as_bytes(out).reshape(runs)
+        )
         if self.boxes is None:
             return {self.column: out}
         sides = np.tile(images.shape[:-3:-1], (count, 1))

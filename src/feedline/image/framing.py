@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline.batch.arrays import Array, Rows
-from feedline.image.draws import Stream, uniform
 from feedline.kernels import image_resize as job
+from feedline.kernels.image_arrays import RESIZED_CROP, draw_into
 
 CROPS = ("center", "random_resized", "letterbox", "stretch")
 _TRIES = 10
@@ -44,7 +44,8 @@ class Framing:
 
     def _draw(self, sizes: Rows, seeds: Rows) -> tuple[Array, Array]:
         """The first of some random shapes that fits, or else the largest centred one with an allowed ratio."""
-        draws, rows = uniform(seeds, Stream.RESIZED_CROP, 2 * _TRIES + 2), np.arange(len(sizes))
+        draws, rows = np.empty((2 * _TRIES + 2, len(sizes))), np.arange(len(sizes))
+        draw_into(seeds, RESIZED_CROP, draws)
         (least, most), (narrow, wide) = self.scale, map(math.log, self.ratio)
         area = sizes.prod(axis=1) * (least + (most - least) * draws[:_TRIES])
         ratio = np.exp(narrow + (wide - narrow) * draws[_TRIES:-2])

@@ -4,16 +4,34 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import float32, int64, types
+from numba import float32, int64, types, uint64
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from feedline.kernels.compile import helper, kernel
+from feedline.kernels.compile import helper, kernel, routine
 from feedline.kernels.memory import copy, zero
+from feedline.kernels.permute import _random
 
 Bytes = NDArray[np.uint8]
 Words = NDArray[np.int64]
 _RUN = 32
+
+RESIZED_CROP, CROP, FLIP, VERTICAL_FLIP = range(4)
+"""Transforms of different kinds draw independently. Two of one kind agree, as an image and its mask must."""
+
+
+@routine
+def _uniform(seed: int, kind: int, number: int) -> float:
+    """From 0 up to 1, by a row's seed alone. Tests pin the values, so that resumed runs stay exact."""
+    return int64(_random(0, seed ^ (number + (kind << 32))) >> uint64(11)) * 2.0**-53
+
+
+@kernel
+def draw_into(seeds: Words, kind: int, out: NDArray[np.float64]) -> None:
+    """`out` is `[numbers, rows]`."""
+    for number in range(len(out)):
+        for i in range(len(seeds)):
+            out[number, i] = _uniform(seeds[i], kind, number)
 
 
 @kernel
@@ -36,12 +54,15 @@ def _move(to: int, source: int, size: int) -> None:
 
 
 @kernel
-def crop_into(images: Bytes, corners: Words, out: Bytes) -> None:
-    """Lines are in bytes. A corner (byte, line) may lie outside the image, and what is outside is 0."""
+def crop_into(images: Bytes, seeds: Words, padding: int, item: int, corners: Words, out: Bytes) -> None:
+    """Draws the `corners` (x, y) and copies. Lines are in bytes, `item` to a pixel. Outside the image is 0."""
     count, channels, height, width = images.shape
     lines, size = out.shape[2], out.shape[3]
+    across, down = (width - size) // item + 2 * padding + 1, height - lines + 2 * padding + 1
     for i in range(count):
-        x, y = corners[i, 0], corners[i, 1]
+        corners[i, 0] = int64(_uniform(seeds[i], CROP, 0) * across) - padding
+        corners[i, 1] = int64(_uniform(seeds[i], CROP, 1) * down) - padding
+        x, y = corners[i, 0] * item, corners[i, 1]
         left, right, top, bottom = max(0, -x), min(size, width - x), max(0, -y), min(lines, height - y)
         if right - left < size or bottom - top < lines:
             zero(int64(out.ctypes.data) + i * channels * lines * size, channels * lines * size)
@@ -78,12 +99,15 @@ _mirror1, _mirror4 = _mirror(1), _mirror(4)
 
 
 @kernel
-def flip_into(images: Bytes, flipped: NDArray[np.bool_], item: int, out: Bytes) -> None:
-    """Both arrays are `[rows, runs, bytes]`. In flipped rows, the items of `item` bytes in each run reverse."""
+def flip_into(
+    images: Bytes, seeds: Words, kind: int, p: float, item: int, flipped: NDArray[np.bool_], out: Bytes
+) -> None:
+    """Both arrays are `[rows, runs, bytes]`. Draws the rows `flipped`, whose runs reverse, `item` bytes a step."""
     count, runs, size = images.shape
     quick = size - size % _RUN if item == 1 or item == 4 else 0
     for i in range(count):
         source, to = int64(images.ctypes.data) + i * runs * size, int64(out.ctypes.data) + i * runs * size
+        flipped[i] = _uniform(seeds[i], kind, 0) < p
         if not flipped[i]:
             copy(to, source, runs * size)
             continue
