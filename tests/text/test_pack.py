@@ -206,3 +206,10 @@ def test_damage_is_noticed_where_it_is_read(tmp_path):
     assert packed[0]["input_ids"].tolist() == list(range(1000))
     with pytest.raises(fl.CorruptStoreError, match=shard.name):
         packed[99]
+
+
+@pytest.mark.parametrize("split", [True, False])
+def test_a_row_may_hold_far_more_documents_than_the_average(tmp_path, split):
+    stored = fl.write({"ids": [[number] for number in range(64)] + [[7] * 64] * 100}, tmp_path / "store")
+    row = fl.text.pack(stored, "ids", 64, split)[0]
+    assert row["ids"].tolist() == list(range(64)) and row["segment_ids"].tolist() == list(range(1, 65))

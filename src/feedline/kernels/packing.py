@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numba import int64
 from numpy.typing import NDArray
 
 from feedline.kernels.compile import kernel
-from feedline.kernels.memory import copy
+from feedline.kernels.gather import _search
+from feedline.kernels.memory import copy, prefetch
 from feedline.kernels.spans import prefetch_span
 
 Words = NDArray[np.int64]
@@ -52,6 +54,35 @@ def renumber(keys: Words, numbers: Words) -> None:
             numbers[keys[i]] = seen
             seen += 1
         keys[i] = numbers[keys[i]]
+
+
+@kernel
+def list_segments(
+    rows: Words, length: int, order: Words, offsets: Words, firsts: Words, edges: Words, out: Words
+) -> None:
+    """Sets `edges`, and as far as it has room, `out`: the document, first item and size of each segment.
+
+    Documents lie in `order` at `offsets`. Pack i starts at document `firsts[i]` or, without `firsts`, at
+    item `i * length`.
+    """
+    for i in range(len(rows)):  # In a loop of their own, several searches wait for memory at once.
+        edges[i + 1] = place = (
+            firsts[rows[i]]
+            if len(firsts)
+            else _search(int64(offsets.ctypes.data), len(order), rows[i] * length)
+        )
+        prefetch(int64(order.ctypes.data) + 8 * place)
+    count = edges[0] = 0
+    for i in range(len(rows)):
+        place = edges[i + 1]
+        at = offsets[place] if len(firsts) else rows[i] * length
+        stop = offsets[firsts[rows[i] + 1]] if len(firsts) else min(at + length, offsets[len(order)])
+        while at < stop:
+            end = min(offsets[place + 1], stop)
+            if count < out.shape[1]:
+                out[0, count], out[1, count], out[2, count] = order[place], at - offsets[place], end - at
+            at, place, count = end, place + 1, count + 1
+        edges[i + 1] = count
 
 
 @kernel

@@ -17,7 +17,7 @@ from feedline.dataset.base import Dataset, identity_of
 from feedline.dataset.spans import Spans
 from feedline.errors import RecordError, UnsupportedTypeError, UsageError
 from feedline.kernels.grouping import group_by
-from feedline.kernels.packing import best_fit, fill_packs, make_labels, renumber
+from feedline.kernels.packing import best_fit, fill_packs, list_segments, make_labels, renumber
 from feedline.order.checks import whole
 from feedline.order.permutation import derive_key, permute
 
@@ -81,7 +81,7 @@ class Packed(Dataset):
         order = np.arange(len(lengths))
         order = order if key is None else permute(order, len(order), key)
         order = order if lengths.all() else order[lengths[order] > 0]
-        self._first_documents = None
+        self._first_documents = np.empty(0, np.int64)
         if not split:
             _check_fit(lengths, length, stored[0])
             places, self._first_documents = _fit(lengths[order], length)
@@ -89,7 +89,7 @@ class Packed(Dataset):
         self._order, self._offsets = order, np.zeros(len(order) + 1, np.int64)
         np.cumsum(lengths[order], out=self._offsets[1:])
         tokens = int(self._offsets[-1])
-        self._size = -(-tokens // length) if self._first_documents is None else len(self._first_documents) - 1
+        self._size = -(-tokens // length) if split else len(self._first_documents) - 1
         self._facts = [length, split, key]
         self.report = Report(len(lengths), len(lengths) - len(order), tokens, self._size * length - tokens)
 
@@ -138,19 +138,14 @@ class Packed(Dataset):
         return self._segments(self.positions(rows))
 
     def _segments(self, rows: Rows) -> Segments:
-        offsets = self._offsets
-        if self._first_documents is None:
-            low, high = rows * self.length, np.minimum((rows + 1) * self.length, offsets[-1])
-            first, stop = offsets.searchsorted(low, "right") - 1, offsets.searchsorted(high)
-        else:
-            first, stop = self._first_documents[rows], self._first_documents[rows + 1]
-            low, high = offsets[first], offsets[stop]
-        edges = np.zeros(len(rows) + 1, np.int64)
-        np.cumsum(stop - first, out=edges[1:])
-        places = np.repeat(first - edges[:-1], stop - first) + np.arange(edges[-1])
-        starts, ends = np.zeros(len(places), np.int64), offsets[places + 1]
-        starts[edges[:-1]], ends[edges[1:] - 1] = low - offsets[first], high
-        return Segments(edges, self._order[places], starts, ends - offsets[places] - starts)
+        edges = np.empty(len(rows) + 1, np.int64)
+        room = 2 * len(rows) * (1 + len(self._order) // max(1, self._size))
+        while True:
+            found = allocate((3, room), np.int64)
+            list_segments(rows, self.length, self._order, self._offsets, self._first_documents, edges, found)
+            if edges[-1] <= room:
+                return Segments(edges, *found[:, : edges[-1]])
+            room = int(edges[-1])
 
     @cached_property
     def _padding(self) -> list[Array]:
