@@ -110,6 +110,12 @@ def test_a_source_is_encoded_and_expanded_in_small_blocks(tmp_path):
     assert len(dense) == 2500 and max(batch.nbytes for batch in dense.to_batches()) < 20e6
 
 
+@pytest.mark.parametrize("options", [[], ["--skip-bad"], ["--format", "csv"]])
+def test_the_command_suggests_a_column_for_a_table(tmp_path, cli, options):
+    table = lines(tmp_path / "a.csv", ["program,score", "return:v0,1"])
+    assert "--column" in cli("encode", table, tmp_path / "out", "--grammar", "programs", *options).stderr
+
+
 def test_the_command_passes_over_empty_lines(tmp_path, cli):
     (tmp_path / "a.txt").write_text("return:v0\n\nreturn:v1\n\n")
     assert (

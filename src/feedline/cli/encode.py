@@ -6,12 +6,16 @@ dumps, programs are exported shuffled, as x_train and masks_train, and other str
 
 import argparse
 import os
+import re
+import sys
 import tempfile
 from typing import Any
 
 import feedline as fl
 from feedline.cli._destination import add_destination, list_rejects, save
 from feedline.errors import UsageError
+
+_TABLE_NAME = re.compile(r"\.(csv|tsv|jsonl?|ndjson|parquet|arrow|feather)(\.\w+)?$", re.IGNORECASE)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +43,11 @@ def run(args: argparse.Namespace) -> None:
 
     codec = _codec(args)
     is_table = args.column or all(names_store(path, None) for path in args.sources)
+    if not (is_table or args.format) and any(map(_TABLE_NAME.search, args.sources)):
+        print("feedline: taking each line as one string; for a table, add --column NAME", file=sys.stderr)
     source = fl.read(args.sources, format=args.format or (None if is_table else "text"))
+    if not args.column and "text" not in source.schema.names:
+        raise UsageError(f"say which column to encode with --column: {', '.join(source.schema.names)}")
     # In a grammar of the user's, the empty string may be a sentence.
     if not is_table and args.grammar in ("programs", "molecules"):
         source = source.filter(_is_not_empty, version=1)
