@@ -97,17 +97,17 @@ def small_store(folder):
 
 @case
 def one_row_at_a_time(folder):
-    columns, rows = features(200_000), RANDOM.permutation(200_000).tolist()
-    ours = fl.write(columns, folder / "store")
-    theirs = {form: hugging_face(as_table(columns), folder, form) for form in ("numpy", None)}
+    rows, mixed = RANDOM.permutation(200_000).tolist(), {"text": words(200_000, 24), "y": np.arange(200_000)}
+    mixed["tokens"] = [np.arange(row % 9) for row in rows]
 
     def lookups(dataset):
-        return rate(lambda: map(dataset.__getitem__, rows), lambda row: 1)
+        return rate(lambda: map(dataset.__getitem__, rows), lambda row: 1, 0.15)
 
-    peers = {"Hugging Face": max(map(lookups, theirs.values()))}
-    return Row(
-        "`ds[i]` in a loop", "rows/s", lookups(ours), peers, 2, cause="A row takes about ten Python calls"
-    )
+    for name, columns in (("48 float32 and a label", features(200_000)), ("text, tokens and a label", mixed)):
+        theirs = [hugging_face(as_table(columns), folder / name, form) for form in ("numpy", None)]
+        ours, peers = fl.write(columns, folder / name / "store"), {"Hugging Face": max(map(lookups, theirs))}
+        cause = "The fixed cost of a fetch is paid for one row, and text and lists add to it"
+        yield Row(f"`ds[i]` in a loop: {name}", "rows/s", lookups(ours), peers, 2, cause=cause)
 
 
 @case

@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 from harness import Row, case, command, disk_speed, evict, files_under, remove, run_program, seconds, sync
 from suites._loaders import LIBRARIES, RANDOM, as_table, length
 
@@ -14,6 +16,7 @@ import feedline as fl
 
 TITLE = "Stores, start-up and scale"
 
+SYNCS = "Publishing a store safely takes seven syncs, whatever its size; the peers sync no folder"
 FIRST_BATCH = "import sys, feedline as fl; next(iter(fl.Loader(fl.open(sys.argv[1]), 64, shuffle=True)))"
 CONVERT = "import sys, feedline as fl; fl.write(fl.read(sys.argv[1], format='kdd2020'), sys.argv[2])"
 
@@ -32,7 +35,7 @@ def from_memory(folder):
     import lance
 
     causes = {
-        2000: "Publishing a store safely takes seven syncs, whatever its size; the peers sync no folder",
+        2000: SYNCS,
         500_000: "It runs at the speed of the disk",
     }
     for rows, cause in causes.items():
@@ -57,6 +60,43 @@ def from_memory(folder):
             limit,
             cause=cause,
         )
+
+
+@case
+def from_python(folder):
+    import pandas as pd
+    import polars as pl
+    from datasets import Dataset
+
+    def rows(count):
+        for row in range(count):
+            yield {"id": row, "score": row / 7, "user": f"user {row % 999}", "tags": [row % 5, row % 7]}
+
+    def speed(job):
+        return count / seconds(lambda: (job(), sync(out)), before=lambda: remove(out))
+
+    out = folder / "out"
+    for count in (200, 100_000):
+        listed, generate = list(rows(count)), partial(rows, count)
+        wide = pa.table({f"c{number}": RANDOM.random(count, np.float32) for number in range(500)})
+        inputs = {
+            "A list of dicts": (listed, Dataset.from_list),
+            "A pandas DataFrame": (pd.DataFrame(listed), Dataset.from_pandas),
+            "A Polars DataFrame": (pl.DataFrame(listed), Dataset.from_polars),
+            "An Arrow table of 500 columns": (wide, partial(Dataset, fingerprint="benchmark")),
+        }
+        jobs = {
+            name: (partial(fl.write, data, out), lambda data=data, make=make: make(data).save_to_disk(out))
+            for name, (data, make) in inputs.items()
+        }
+        jobs["A generator of dicts"] = (
+            lambda generate=generate: fl.write(generate(), out),
+            partial(Dataset.from_generator, generate, cache_dir=str(out)),
+        )
+        for name, (ours, theirs) in jobs.items():
+            cause = "Both turn Python objects into Arrow one by one" if count > 999 else SYNCS
+            peers = {"Hugging Face": speed(theirs)}
+            yield Row(f"{name} to a store, {count:,} rows", "rows/s", speed(ours), peers, 2, cause=cause)
 
 
 @case

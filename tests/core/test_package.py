@@ -40,6 +40,16 @@ print({"pandas", "torch", "obstore", "h5py", "pyarrow.compute"} & set(sys.module
     assert python(program, dataset.path) == "set()\n"
 
 
+def test_compiled_kernels_are_loaded_without_the_compiler(python, dataset):
+    program = """
+import sys, feedline as fl
+print(sum(len(batch["tokens"]) for batch in fl.Loader(fl.open(sys.argv[1]), 8, shuffle=True)))
+print("numba.np.linalg" in sys.modules)
+"""
+    python(program, dataset.path)
+    assert python(program, dataset.path) == "200\nFalse\n"
+
+
 def test_a_missing_extra_says_how_to_install_it(dataset, monkeypatch, tmp_path):
     import sys
 

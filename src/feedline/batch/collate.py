@@ -35,10 +35,14 @@ class _Facts(NamedTuple):
     def of(chunk: Chunk) -> "_Facts":
         ragged, nullable = {}, {}
         for name, column in chunk.columns.items():
+            if type(column) is np.ndarray:
+                continue
+            if isinstance(column, pa.Array):
+                if not numeric(kind := plain_type(column.type)):
+                    continue
+                nullable[name] = kind
             if is_ragged_column(column):
                 ragged[name] = chunk.pads.get(name, DEFAULT_PAD)
-            if isinstance(column, pa.Array) and numeric(kind := plain_type(column.type)):
-                nullable[name] = kind
         return _Facts(ragged, nullable)
 
 

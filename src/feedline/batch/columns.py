@@ -80,11 +80,14 @@ def to_rows(column: Column) -> Sequence[Any]:
     if isinstance(column, np.ndarray):
         return list(column)
     if isinstance(column, Pieces):
-        rows = list(chain.from_iterable(column.values))
         if column.lengths is None:
-            return rows
-        lengths, left = np.concatenate(column.lengths).tolist(), column.pad.side == "left"
-        return [row[len(row) - length :] if left else row[:length] for row, length in zip(rows, lengths)]
+            return list(chain.from_iterable(column.values))
+        left = column.pad.side == "left"
+        return [
+            padded[row, padded.shape[1] - length :] if left else padded[row, :length]
+            for padded, lengths in zip(column.values, column.lengths)
+            for row, length in enumerate(lengths.tolist())
+        ]
     form = numeric(plain_type(column.type))
     if form is None:
         return column.to_pylist()

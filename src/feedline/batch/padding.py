@@ -66,7 +66,7 @@ def plan_padding(
         longest = [pad.length or 0] * len(spans)
         room[:] = pad.length or 0
     elif len(spans) == 1:
-        room[:] = most = int(lengths.max())
+        room[:] = most = int(lengths[lengths.argmax()])  # Several times quicker than `max`, for few rows.
         longest = [most]
     else:
         sizes = np.diff(bounds)

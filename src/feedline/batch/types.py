@@ -59,9 +59,17 @@ def tensor_type(element: pa.DataType, shape: Sequence[int]) -> pa.DataType:
     return element
 
 
+_COMMONEST = frozenset(
+    kind.id
+    for kind in (pa.int32(), pa.int64(), pa.float32(), pa.float64(), pa.large_string(), pa.large_binary())
+)
+
+
 def plain_type(kind: pa.DataType, depth: int = 0) -> pa.DataType:
     if depth > limits.nesting:
         raise UnsupportedTypeError(f"it is nested more than fl.limits.nesting = {limits.nesting} levels deep")
+    if kind.id in _COMMONEST:
+        return kind
     if isinstance(kind, pa.FixedShapeTensorType):
         if kind.permutation and list(kind.permutation) != sorted(kind.permutation):
             raise UnsupportedTypeError("a tensor with permuted axes cannot be kept; make it contiguous first")

@@ -4,9 +4,10 @@ import os
 import shutil
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from feedline.errors import DataError, UnsupportedTypeError
 from feedline.source.base import Planned, Source
 from feedline.source.partition import PARTITION_BYTES, Block, Partition, Plan, Reject, numbered
 
-_REFILLABLE = frozenset([list, dict, bytearray, np.ndarray])
+_COPIERS: dict[type, Any] = {list: tuple, dict: dict, bytearray: bytearray, np.ndarray: np.array}
+"""A generator may fill the same object again for its next row. Tuples spare the garbage collector."""
 _HELD_BYTES = 128 << 20
 """Of rows that can be read only once, this much stays in memory. The rest waits in temporary files."""
 
@@ -51,7 +53,7 @@ def as_source(data: Any) -> Source:
         raise UnsupportedTypeError(
             f"expected a Source, a Dataset, a table or rows, not {type(data).__name__}{hint}"
         )
-    return _gather(_from_rows(iter(data)), None, spill=True)
+    return _gather(_from_rows(data), None, spill=True)
 
 
 def _from_pandas(frame: Any) -> pa.Table:
@@ -77,29 +79,28 @@ def _from_columns(columns: Mapping[str, Any]) -> pa.Table:
     return pa.table(arrays)
 
 
-def _from_rows(rows: Iterator[Any]) -> Iterator[pa.RecordBatch]:
-    count, rows = 16, _as_yielded(rows)
-    while part := list(islice(rows, count)):
-        names = dict.fromkeys(chain.from_iterable(part))
-        if not names or not all(isinstance(name, str) for name in names):
-            raise UnsupportedTypeError(f"rows must have text for keys, not {list(names)}")
-        batch = pa.record_batch(
-            {name: from_values(name, [row.get(name) for row in part], stack=True) for name in names}
-        )
+def _from_rows(data: Any) -> Iterator[pa.RecordBatch]:
+    count, rows, copiers = 16, iter(data), {} if isinstance(data, list | tuple) else _COPIERS
+    while (columns := _as_columns(rows, count, copiers)) is not None:
+        if not columns or not all(isinstance(name, str) for name in columns):
+            raise UnsupportedTypeError(f"rows must have text for keys, not {list(columns)}")
+        batch = pa.record_batch({name: from_values(name, each, stack=True) for name, each in columns.items()})
         yield batch
         count = max(1, min(4 * count, 1 << 14, count * PARTITION_BYTES // (4 * batch.nbytes + 1)))
 
 
-def _as_yielded(rows: Iterator[Any]) -> Iterator[dict[str, Any]]:
-    """Copies, because a generator may fill the same dict, list or array again for its next row."""
-    for row in rows:
+def _as_columns(rows: Iterator[Any], count: int, copiers: dict[type, Any]) -> dict[Any, list[Any]] | None:
+    """The values of up to `count` rows, with None where a row lacks a key."""
+    columns: dict[Any, list[Any]] = defaultdict(lambda: [None] * count)
+    index = -1
+    for index, row in enumerate(islice(rows, count)):
         if type(row) is not dict and not isinstance(row, Mapping):
             raise UnsupportedTypeError(f"each row must be a dict, not {type(row).__name__}")
-        row = dict(row)
         for name, value in row.items():
-            if type(value) in _REFILLABLE:
-                row[name] = value.copy()
-        yield row
+            columns[name][index] = (
+                copiers[type(value)](value) if copiers and type(value) in copiers else value
+            )
+    return {name: values[: index + 1] for name, values in columns.items()} if index >= 0 else None
 
 
 def _gather(batches: Iterable[pa.RecordBatch], schema: pa.Schema | None, spill: bool) -> Source:
