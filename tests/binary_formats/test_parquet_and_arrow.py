@@ -166,3 +166,21 @@ def test_repeated_large_values_come_in_small_blocks_and_within_the_limit(tmp_pat
     with pytest.raises(DataError, match="limits.expansion"):
         for block in partition.read(None):
             assert block.data.nbytes < 16 << 20
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize("bad", [None, 0, 700, 1999])
+def test_every_row_of_a_long_text_column_is_checked(tmp_path, kind, bad):
+    values = [b"caf\xc3" if row == bad else "é日".encode() * (row % 9) for row in range(2000)]
+    table = pa.table(
+        {"text": pa.array(values, pa.binary() if kind == pa.string() else pa.large_binary()).view(kind)}
+    )
+    with pa.ipc.new_file(tmp_path / "t.arrow", table.schema) as writer:
+        writer.write(table)
+    if bad is None:
+        assert fl.read(tmp_path / "t.arrow").to_arrow()["text"].to_pylist() == [
+            each.decode() for each in values
+        ]
+    else:
+        with pytest.raises(fl.errors.DataError, match=f"UTF8 sequence at string index {bad}"):
+            fl.read(tmp_path / "t.arrow").to_arrow()

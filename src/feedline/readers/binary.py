@@ -4,16 +4,22 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
+from feedline.batch.arrays import offsets_of
 from feedline.batch.retype import to_plain
 from feedline.batch.types import numeric, plain_schema, plain_type, unify_schemas
 from feedline.errors import DataError, FeedlineError, UnsupportedTypeError
+from feedline.kernels.fields import check_utf8
+from feedline.kernels.vectors import PADDING
 from feedline.settings import limits
 from feedline.source.files import InputFile
 
 FREE_EXPANSION = 256 << 20
+_AS_BYTES = {pa.string().id: pa.binary(), pa.large_string().id: pa.large_binary()}
+_MANY_ROWS = 500
 
 
 @contextmanager
@@ -80,6 +86,29 @@ def narrowed(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
 def with_count(data: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """A batch of no columns, from a file that lacks all that are wanted, must still keep its length."""
     return data if data.num_columns else pa.record_batch({schema.names[0]: pa.nulls(len(data))})
+
+
+def validate(data: pa.RecordBatch) -> None:
+    """As Arrow's full validation, which is eight times slower on text that is not ASCII."""
+    data.validate()
+    try:
+        for column in data.columns:
+            column.slice(_rows_of_utf8(column)).validate(full=True)
+    except pa.ArrowException:
+        data.validate(full=True)  # Its message has the place in the whole batch.
+        raise
+
+
+def _rows_of_utf8(column: pa.Array) -> int:
+    """How many of the first rows are known to be sound text. The kernel loads past a row, so not the last."""
+    if len(column) < _MANY_ROWS or column.type.id not in _AS_BYTES:
+        return 0
+    column.view(_AS_BYTES[column.type.id]).validate(full=True)
+    plain = to_plain(column)
+    offsets, text = offsets_of(plain), plain.buffers()[2] or pa.py_buffer(b"")
+    wrong = np.empty(np.searchsorted(offsets[1:], text.size - PADDING), np.bool_)
+    check_utf8(text.address, offsets, wrong)
+    return 0 if wrong.any() else len(wrong)
 
 
 def digest_batches(batches: Iterable[pa.RecordBatch]) -> str:

@@ -15,6 +15,7 @@ from feedline.readers.binary import (
     joined_schema,
     narrowed,
     parsing,
+    validate,
     with_count,
 )
 from feedline.source.base import Planned, Source
@@ -92,7 +93,7 @@ class _Whole(Partition):
             for data in self.batches(self.span):
                 present = set(data.schema.names)
                 data = with_count(data.select([name for name in schema.names if name in present]), schema)
-                data.validate(full=True)  # Nothing else checks the offsets in a damaged file.
+                validate(data)  # Nothing else checks the offsets in a damaged file.
                 size = data.nbytes
                 check_expansion(self.file, total := total + size)
                 step = max(1, len(data) * _PIECE_BYTES // (size + 1))

@@ -21,6 +21,7 @@ from feedline.readers.binary import (
     narrowed,
     parsing,
     refuse_compressed,
+    validate,
     with_count,
 )
 from feedline.settings import thread_count
@@ -170,7 +171,7 @@ class _Groups(Partition):
         schema, first, expanded = narrowed(self.schema, columns), self.first, 0
         with parsing(self.file, "Parquet"), self.file.open() as source:
             for data in self._batches(source, None if columns is None else set(schema.names)):
-                data.validate(full=True)  # The reader takes any bytes for text.
+                validate(data)  # The reader takes any bytes for text.
                 data = mend(data, first, self.mends)
                 check_expansion(self.file, expanded := expanded + data.get_total_buffer_size())
                 for name in (self.constants.keys() & schema.names) - set(data.schema.names):
