@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections import Counter
 from importlib import import_module, metadata
 from pathlib import Path
 
@@ -17,24 +18,9 @@ PACKAGES = (
     "datasets pylance litdata mosaicml-streaming grain webdataset torch polars duckdb pandas h5py pyspark"
 )
 PACKAGES += " tokenizers lark pillow numpy pyarrow numba"
-SETTINGS = tomllib.loads((HERE / "publish.toml").read_text())
-
-
-def falls_short(row):
-    ratio = table.ratio(row)
-    return table.misses_target(row) or (ratio is not None and ratio < 2)
-
-
-def explained(row, case):
-    """A row that falls short gains the first cause that matches it."""
-    name = f"{case} {row['workload']}"
-    causes = [
-        cause
-        for pattern, cause in SETTINGS["causes"].items()
-        if falls_short(row) and re.search(pattern, name)
-    ]
-    notes = filter(None, [row["note"].rstrip("."), *(cause.rstrip(".") for cause in causes[:1])])
-    return row | {"note": ". ".join(notes)}
+LIBRARIES = "Hugging Face", "Lance", "LitData", "Mosaic", "Grain", "WebDataset", "PyTorch"
+VERDICTS = "2x or more", "Less, but at 80% of the limit", "1x to 2x", "Slower"
+HEADLINES = tomllib.loads((HERE / "headlines.toml").read_text())
 
 
 def update_docs(suites, results, docs):
@@ -45,13 +31,13 @@ def update_docs(suites, results, docs):
             if not (path := results / f"{case}.json").exists():
                 lines.append(f"| `{case}` was not run |" + " |" * 8)
                 continue
-            everything[case] = [explained(row, case) for row in json.loads(path.read_text())]
+            everything[case] = json.loads(path.read_text())
             lines += table.lines(everything[case])
         sections.append(f"## {module.TITLE}\n\n{table.header(module)}\n" + "\n".join(lines))
     page = docs / "benchmarks.md"
     method = page.read_text().partition(MARK)[0]
     page.write_text("\n\n".join([method + MARK, machine(), tally(everything), *sections]) + "\n")
-    draw({label: everything[case][index] for label, (case, index) in SETTINGS["headlines"].items()}, docs)
+    draw({label: everything[case][index] for label, (case, index) in HEADLINES.items()}, docs)
 
 
 def machine():
@@ -60,15 +46,26 @@ def machine():
     return f"Measured on {thread_count()} cores of {model[1] if model else 'an unnamed processor'}, with {versions}."
 
 
+def verdict(row):
+    if table.ratio(row) >= 2:
+        return VERDICTS[0]
+    if row["limit"] and table.advantage(row, row["limit"][1]) >= 0.8:
+        return VERDICTS[1]
+    return VERDICTS[2 if table.ratio(row) >= 1 else 3]
+
+
 def tally(everything):
-    ratios = [
-        ratio for rows in everything.values() for row in rows if (ratio := table.ratio(row)) is not None
-    ]
-    wins, losses = sum(ratio >= 2 for ratio in ratios), sum(ratio < 1 for ratio in ratios)
-    return (
-        f"Of the {len(ratios)} rows that have a peer, feedline is at least twice as good in {wins}, "
-        f"between one and two times in {len(ratios) - wins - losses}, and worse in {losses}."
-    )
+    counts = {"A data library": Counter(), "Polars, NumPy or another tool": Counter()}
+    for row in (row for rows in everything.values() for row in rows if row["peers"]):
+        is_library = any(name in table.ranked_peers(row)[0][0] for name in LIBRARIES)
+        list(counts.values())[not is_library][verdict(row)] += 1
+    lines = [["Timings whose best peer is", *VERDICTS], ["---", *["--:"] * len(VERDICTS)]]
+    lines += [[peer, *(str(count[each]) for each in VERDICTS)] for peer, count in counts.items()]
+    text = "
+".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"{text}
+
+The data libraries are {', '.join(LIBRARIES[:-1])} and {LIBRARIES[-1]}."
 
 
 def draw(rows, docs):
