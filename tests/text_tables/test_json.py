@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import random
 
 import pyarrow as pa
 import pytest
@@ -132,3 +133,14 @@ def test_sparse_keys_are_read_in_smaller_blocks(table, monkeypatch):
 
 def test_keys_that_differ_in_case_stay_apart(table):
     assert table('{"a": 1, "A": "x"}', "t.jsonl", columns={"a": "int8"}) == {"a": [1], "A": ["x"]}
+
+
+def test_keys_that_change_their_order_or_spelling(table):
+    keys = ["a", "ab", "é", "k" * 62, "k" * 63, "k" * 70 + "x", "k" * 70 + "y"]
+    rng, records = random.Random(0), []
+    for number in range(300):
+        order = rng.sample(keys, len(keys)) if number % 5 == 4 else keys
+        inner = {key: rng.randrange(99) for key in order}
+        records.append({key: inner if key == "ab" else rng.randrange(99) for key in order})
+    text = "\n".join(json.dumps(record, ensure_ascii=rng.random() < 0.5) for record in records)
+    assert table(text, "t.jsonl") == {key: [record[key] for record in records] for key in keys}

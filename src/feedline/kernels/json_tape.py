@@ -8,12 +8,22 @@ import numpy as np
 
 from feedline.kernels.compile import inlined, kernel
 from feedline.kernels.memory import load8, load32, load64, store8, store64
-from feedline.kernels.vectors import copy64, equal_to, less_than, multiply_add, shift_right, trailing_zeros
+from feedline.kernels.vectors import (
+    copy64,
+    differences,
+    equal_to,
+    less_than,
+    multiply_add,
+    shift_right,
+    trailing_zeros,
+)
 
 STRING, NUMBER, BOOLEAN, LIST, OBJECT, ESCAPED = (1 << bit for bit in range(6))
 SYNTAX, NOT_OBJECT, REPEATED_KEY, TOO_DEEP, TOO_MANY_PATHS = range(1, 6)
 # A node. COUNT is the rows of a list's items; of a field, it is the object in which it was last seen, plus 1.
-PARENT, KINDS, NAME, NAME_SIZE, ITEMS, COUNT = range(6)
+# NEXT is the field whose key last came after its own, and KEY and KEY_SIZE say where its key was, as written.
+PARENT, KINDS, NAME, NAME_SIZE, ITEMS, COUNT, NEXT, KEY, KEY_SIZE = range(9)
+NODE_WORDS = 9
 NODE, ROW, START, STOP, KIND_AND_LENGTH = range(5)
 
 _QUOTE, _BACKSLASH, _COMMA, _COLON, _MINUS, _PLUS, _POINT, _ZERO, _E, _U = b'"\\,:-+.0eu'
@@ -165,7 +175,7 @@ def tokenize(
     """
     limit, at, name = base + size, base, names
     spaces = _SPACES - (by_line << _LF)
-    records = used = bad = 0
+    records = used = bad = last = 0
     nodes = 1
     while bad < len(faults):
         at = _skip(at, limit, _SPACES)
@@ -223,33 +233,39 @@ def tokenize(
             if byte == _OPEN_LIST:
                 node = tree[parent, ITEMS]
             else:
-                stop, kind = _string(at + 1) if load8(at) == _QUOTE else (at, 0)
-                if not kind:
-                    fault, at = SYNTAX, stop
-                    break
-                name_size = _unescape(at + 1, stop, name, _BACKSLASH)[0] - name
-                store64(name + name_size, 0)
-                at = _skip(stop + 1, limit, spaces)
+                # Most records have their keys in the same order, which spares reading and hashing them.
+                node, start = tree[last, NEXT], at
+                at += tree[node, KEY_SIZE]
+                same = trailing_zeros(differences(start, base + tree[node, KEY]))
+                if (node == 0) | (tree[node, PARENT] != parent) | (same < at - start):
+                    at, kind = _string(start + 1) if load8(start) == _QUOTE else (start, 0)
+                    if not kind:
+                        fault = SYNTAX
+                        break
+                    name_size = _unescape(start + 1, at, name, _BACKSLASH)[0] - name
+                    store64(name + name_size, 0)
+                    at, place, word = at + 1, parent, 0
+                    while word <= name_size:
+                        place = multiply_add(place ^ load64(name + word), 0x2545F4914F6CDD1D, 1)
+                        place ^= shift_right(place, 37)
+                        word += 8
+                    while True:
+                        place = (place & (len(table) - 1)) + 1 & (len(table) - 1)
+                        node = table[place]
+                        known, word = names + tree[node, NAME], 0
+                        if tree[node, PARENT] == parent and tree[node, NAME_SIZE] == name_size:
+                            while word < name_size and load64(known + word) == load64(name + word):
+                                word += 8
+                            if word >= name_size:
+                                break
+                        if not node:
+                            break
+                    tree[last, NEXT] = node
+                stop, at = at, _skip(at, limit, spaces)
                 if load8(at) != _COLON:
                     fault = SYNTAX
                     break
                 at = _skip(at + 1, limit, spaces)
-                place, word = parent, 0
-                while word <= name_size:
-                    place = multiply_add(place ^ load64(name + word), 0x2545F4914F6CDD1D, 1)
-                    place ^= shift_right(place, 37)
-                    word += 8
-                while True:
-                    place = (place & (len(table) - 1)) + 1 & (len(table) - 1)
-                    node = table[place]
-                    known, word = names + tree[node, NAME], 0
-                    if tree[node, PARENT] == parent and tree[node, NAME_SIZE] == name_size:
-                        while word < name_size and load64(known + word) == load64(name + word):
-                            word += 8
-                        if word >= name_size:
-                            break
-                    if not node:
-                        break
             if not node:
                 if nodes == len(tree):
                     fault = TOO_MANY_PATHS
@@ -259,7 +275,7 @@ def tokenize(
                 if byte == _OPEN_LIST:
                     tree[parent, ITEMS] = node
                 else:
-                    table[place] = node
+                    table[place], tree[node, KEY], tree[node, KEY_SIZE] = node, start - base, stop - start
                     name += name_size + 8
             if byte == _OPEN_LIST:
                 row = tree[node, COUNT]
@@ -268,6 +284,7 @@ def tokenize(
             else:
                 fault = REPEATED_KEY * (tree[node, COUNT] == top + 1)
                 row, tree[node, COUNT] = tape[top, ROW], top + 1
+                last = node
 
         if by_line and not fault:
             at = _skip(at, limit, spaces)

@@ -69,6 +69,11 @@ def less_than(builder: Any, address: Any, byte: Any) -> Any:
 
 
 @_operation
+def differences(builder: Any, one: Any, other: Any) -> Any:
+    return builder.bitcast(builder.icmp_unsigned("!=", _load(builder, one), _load(builder, other)), _WORD)
+
+
+@_operation
 def copy64(builder: Any, to: Any, source: Any) -> Any:
     """Copy 64 bytes, and give the mask of those outside ASCII."""
     vector = _load(builder, source)

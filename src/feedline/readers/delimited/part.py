@@ -114,7 +114,7 @@ class Part(Shape, Partition):
         counts = (rule.count for rule in self.rules.values() if isinstance(rule, Tensors))
         unwanted = set(self.kept).difference(kept, counts)
         rules = {field: rule for field, rule in self.rules.items() if field not in unwanted}
-        for cells, lines, misshapen in self.records():
+        for cells, lines, misshapen in self.records(window_bytes(len(rules))):
             faults: list[Fault] = []
             arrays = convert(cells, rules, self.guessed, faults)
             if faults or misshapen:

@@ -51,14 +51,17 @@ class Delimited(Source):
                 )
 
     def plan(self, exact: bool) -> Plan:
-        if not exact and "_exact_plan" not in vars(self):
-            try:
-                sampled = self._by_path[:_SAMPLED_FILES]
-                return self._plan(
-                    [(each, [each.sample(self._open(each), self._readings)]) for each in sampled], True
-                )
-            except Ambiguous:  # Later rows may settle it.
-                pass
+        return self._exact_plan if exact or "_exact_plan" in vars(self) else self._quick_plan
+
+    @cached_property
+    def _quick_plan(self) -> Plan:
+        sampled = self._by_path[:_SAMPLED_FILES]
+        try:
+            return self._plan(
+                [(each, [each.sample(self._open(each), self._readings)]) for each in sampled], True
+            )
+        except Ambiguous:  # Later rows may settle it.
+            pass
         return self._exact_plan
 
     @cached_property

@@ -68,7 +68,10 @@ class Records:
         tape = allocate((self.size + 1, 5), np.int32)
         faults, stack = np.empty((4096, 3), np.int64), np.empty(limits.nesting + 1, np.int64)
         while True:
-            tree, table = np.zeros((room, 6), np.int64), np.zeros(2 << room.bit_length(), np.int32)
+            tree, table = (
+                np.zeros((room, tape_.NODE_WORDS), np.int64),
+                np.zeros(2 << room.bit_length(), np.int32),
+            )
             names = allocate((self.size + 8 * room + PADDING,), np.uint8)
             count, values, nodes, bad, end = tape_.tokenize(
                 data.ctypes.data, self.size, self.by_line, tape, tree, table, names.ctypes.data, stack, faults
@@ -103,7 +106,7 @@ class Records:
     def _lay_out(self, rows: list[int], tape: Array, tree: list[list[int]], names: Array) -> Grid:
         nodes = [Node(tree[0][tape_.KINDS])]
         groups: dict[tuple[int, bool], list[int]] = {(-1, True): [0]}
-        for number, (parent, seen, name, size, _, _) in enumerate(tree[1:], 1):
+        for number, (parent, seen, name, size, *_) in enumerate(tree[1:], 1):
             siblings = groups.setdefault((parent, size < 0), [])
             try:
                 key = names[name : name + max(size, 0)].tobytes().decode()

@@ -64,7 +64,7 @@ class Part(Span, Partition):
         tensors = (rule.cell for rule in self.rules.values() if isinstance(rule.cell, Tensors))
         counts = (keys[each.count] for each in tensors if each.count is not None)
         unwanted = set(keys).difference(wanted, counts)
-        for records in self.records(textfile.window_bytes(len(self.rules))):
+        for records in self.records(textfile.window_bytes(len(wanted))):
             while True:
                 builder = Builder(records, self.guessed, unwanted)
                 arrays = builder.columns(records.root.nodes[0].fields, len(records.starts), self.rules, None)
@@ -127,12 +127,13 @@ class JsonRecords(Source):
         self._by_path = sorted(spans, key=lambda span: span.text.file.path)
 
     def plan(self, exact: bool) -> Plan:
-        if not exact and "_exact_plan" not in vars(self):
-            shape = self._observe(islice(self._by_path[0].records(textfile.SAMPLE_BYTES), 1))
-            if shape.fields and all(
-                find_name(name, list(shape.fields)) is not None for name in self.declared
-            ):
-                return self._plan(shape, True)
+        return self._exact_plan if exact or "_exact_plan" in vars(self) else self._quick_plan
+
+    @cached_property
+    def _quick_plan(self) -> Plan:
+        shape = self._observe(islice(self._by_path[0].records(textfile.SAMPLE_BYTES), 1))
+        if shape.fields and all(find_name(name, list(shape.fields)) is not None for name in self.declared):
+            return self._plan(shape, True)
         return self._exact_plan
 
     @cached_property
