@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from dataclasses import dataclass, field
@@ -145,6 +146,15 @@ def run_program(program, *arguments):
     if process.returncode:
         raise RuntimeError(f"the program failed with status {process.returncode}")
     return time.perf_counter() - start, peak * 1024 / 1e6, output
+
+
+def first_batch(workload, dataset, *arguments, cause=""):
+    """A row for a new process with no compiled kernels. `dataset` is Python, and may use `sys.argv`."""
+    with tempfile.TemporaryDirectory() as cache:
+        setting = f"import os, sys; os.environ['NUMBA_CACHE_DIR'] = {cache!r}; import feedline as fl"
+        took = run_program(f"{setting}; next(iter(fl.Loader({dataset}, 8, shuffle=True)))", *arguments)[0]
+    workload = f"First run after install, from {workload} to a batch, compiling included"
+    return Row(workload, "s", took, target=5, cause=cause)
 
 
 def command(*arguments):
