@@ -132,8 +132,8 @@ def sensors(count):
 
 
 def regions(count):
-    """As the layout `kdd2020` has them, with 10 to 36 boxes a row."""
-    boxes = RANDOM.integers(10, 37, count)
+    """As the layout `kdd2020` has them, with 10 to 36 boxes a row. A small input has one, to be small in bytes too."""
+    boxes = RANDOM.integers(10, 37, count) if count > SMALL else np.ones(count, int)
     return {
         "product_id": np.arange(count),
         "image_h": np.full(count, 480),

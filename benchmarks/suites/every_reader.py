@@ -20,9 +20,10 @@ TITLE = "Every reader, to a store"
 GRID = f"{METHOD} Lance is given its rows by PyArrow's readers."
 LISTING = "import os; paths = sorted(f'{at}/{name}' for at, _, names in os.walk(path) for name in names)\n"
 PARSING = "Parsing takes most of the time, and feedline also hashes its input and checksums its output"
-DECODING = "Both use Arrow's decoder, and feedline also checks that the text is UTF-8"
+DECODING = "Both use Arrow's decoder, and feedline also plans and validates each file"
 COPYING = "Both copy, and feedline also validates its input and checksums its output"
 FILES = "Both make system calls for each file, and feedline also checks that none has changed"
+ONE_TASK = "Files this small are one task, so one thread expands them all"
 
 
 def reader(name, make, large, peers=None, format=None, **details):
@@ -121,7 +122,7 @@ def gzip_and_bzip2(folder):
     return four_ways(
         folder,
         packed_text(".gz", partial(gzip.compress, compresslevel=3), limit=codec_alone),
-        packed_text(".bz2", bz2.compress, 8, limit=codec_alone),
+        packed_text(".bz2", bz2.compress, 8, limit=codec_alone, cause=ONE_TASK),
     )
 
 
