@@ -171,7 +171,7 @@ def test_repeated_large_values_come_in_small_blocks_and_within_the_limit(tmp_pat
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
 @pytest.mark.parametrize("bad", [None, 0, 700, 1999])
 def test_every_row_of_a_long_text_column_is_checked(tmp_path, kind, bad):
-    values = [b"caf\xc3" if row == bad else "é日".encode() * (row % 9) for row in range(2000)]
+    values = [b"caf\xc3" if row == bad else "é日".encode() * (row % 90) for row in range(2000)]
     table = pa.table(
         {"text": pa.array(values, pa.binary() if kind == pa.string() else pa.large_binary()).view(kind)}
     )
@@ -184,3 +184,17 @@ def test_every_row_of_a_long_text_column_is_checked(tmp_path, kind, bad):
     else:
         with pytest.raises(fl.errors.DataError, match=f"UTF8 sequence at string index {bad}"):
             fl.read(tmp_path / "t.arrow").to_arrow()
+
+
+def test_small_and_large_batches_keep_their_order_and_line_numbers(tmp_path):
+    sizes = [3] * 40 + [0, 65_400] + [5] * 20
+    ids = np.arange(sum(sizes))
+    table = pa.table({"id": ids, "text": ids.astype(str)})
+    with pa.ipc.new_stream(tmp_path / "t.arrow", table.schema) as writer:
+        for start, size in zip(np.cumsum([0, *sizes]), sizes):
+            writer.write_batch(table.to_batches()[0].slice(start, size))
+    assert fl.read(tmp_path / "t.arrow").to_arrow().to_pydict() == table.to_pydict()
+    stored = fl.write(
+        fl.read(tmp_path / "t.arrow", columns={"id": "uint16"}), tmp_path / "s", on_error="skip"
+    )
+    assert [each["line"] for each in stored.rejects] == (ids[65_536:] + 1).tolist()

@@ -19,7 +19,7 @@ from feedline.source.files import InputFile
 
 FREE_EXPANSION = 256 << 20
 _AS_BYTES = {pa.string().id: pa.binary(), pa.large_string().id: pa.large_binary()}
-_MANY_ROWS = 500
+_WORTH_BYTES = 256 << 10
 
 
 @contextmanager
@@ -90,6 +90,11 @@ def with_count(data: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 def validate(data: pa.RecordBatch) -> None:
     """As Arrow's full validation, which is eight times slower on text that is not ASCII."""
+    if data.get_total_buffer_size() < _WORTH_BYTES or not any(
+        kind.id in _AS_BYTES for kind in data.schema.types
+    ):
+        data.validate(full=True)
+        return
     data.validate()
     try:
         for column in data.columns:
@@ -101,7 +106,7 @@ def validate(data: pa.RecordBatch) -> None:
 
 def _rows_of_utf8(column: pa.Array) -> int:
     """How many of the first rows are known to be sound text. The kernel loads past a row, so not the last."""
-    if len(column) < _MANY_ROWS or column.type.id not in _AS_BYTES:
+    if column.type.id not in _AS_BYTES:
         return 0
     column.view(_AS_BYTES[column.type.id]).validate(full=True)
     plain = to_plain(column)

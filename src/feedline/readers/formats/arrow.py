@@ -1,8 +1,10 @@
 """Arrow IPC files (Feather) and streams."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import groupby, islice
 
 import pyarrow as pa
 
@@ -25,6 +27,7 @@ from feedline.source.run import in_order
 
 SUFFIXES = (".arrow", ".arrows", ".arrow_file", ".feather", ".ipc", ".stream")
 _MAGIC, _PIECE_BYTES = b"ARROW1", PARTITION_BYTES // 2
+_JOINED, _ENCODED = 16, re.compile("dictionary<|run_end_encoded<|union<|_view")
 
 
 def read(files: list[InputFile]) -> Source:
@@ -78,6 +81,28 @@ def _cut_stream(whole: "_Whole") -> list["_OfStream"]:
     return [_OfStream(whole.file, whole.schema, len(span), span, edges[0]) for span in spans]
 
 
+def _checked(data: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    if data.schema.names != schema.names:
+        present = set(data.schema.names)
+        data = with_count(data.select([name for name in schema.names if name in present]), schema)
+    validate(data)  # Nothing else checks the offsets in a damaged file.
+    return data
+
+
+def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Each block costs some time in Python, and Hugging Face saves batches of only 1,000 rows."""
+    for is_small, run in groupby(batches, _can_join):
+        while is_small and (some := list(islice(run, _JOINED))):
+            yield pa.concat_batches(some)
+        yield from run
+
+
+def _can_join(data: pa.RecordBatch) -> bool:
+    """Joining would renumber categories, and Arrow cannot join every encoding."""
+    size = data.get_total_buffer_size() + len(data)
+    return size < _PIECE_BYTES // 2 // _JOINED and not _ENCODED.search(str(data.schema.types))
+
+
 @dataclass
 class _Whole(Partition):
     """A stream, read from the front."""
@@ -90,10 +115,7 @@ class _Whole(Partition):
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
         schema, first, total = narrowed(self.schema, columns), 0, 0
         with parsing(self.file, "Arrow"):
-            for data in self.batches(self.span):
-                present = set(data.schema.names)
-                data = with_count(data.select([name for name in schema.names if name in present]), schema)
-                validate(data)  # Nothing else checks the offsets in a damaged file.
+            for data in _joined(_checked(data, schema) for data in self.batches(self.span)):
                 size = data.nbytes
                 check_expansion(self.file, total := total + size)
                 step = max(1, len(data) * _PIECE_BYTES // (size + 1))
