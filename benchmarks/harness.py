@@ -13,6 +13,7 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import MagicMock
@@ -120,6 +121,20 @@ def disk_speed(folder, size):
     return speed
 
 
+def copy_speed():
+    """Bytes a second that two threads copy, between buffers of 4 MB, which stay in the last cache."""
+    import numpy as np  # This module is also imported before anything is installed.
+
+    sources, targets = np.ones((2, 2, 4 << 20), np.uint8)
+
+    def copy(thread):
+        for _ in range(80):
+            targets[thread] = sources[thread]
+
+    with ThreadPoolExecutor(2) as pool:
+        return 80 * sources.nbytes / seconds(lambda: list(pool.map(copy, range(2))))
+
+
 def size_of(path):
     return sum(each.stat().st_size for each in files_under(path))
 
@@ -152,7 +167,8 @@ def first_batch(workload, dataset, *arguments, cause=""):
     """A row for a new process with no compiled kernels. `dataset` is Python, and may use `sys.argv`."""
     with tempfile.TemporaryDirectory() as cache:
         setting = f"import os, sys; os.environ['NUMBA_CACHE_DIR'] = {cache!r}; import feedline as fl"
-        took = run_program(f"{setting}; next(iter(fl.Loader({dataset}, 8, shuffle=True)))", *arguments)[0]
+        batch = f"next(iter(fl.Loader({dataset}, 8, shuffle=True)))"
+        took = run_program(f"{setting}; {batch}; os._exit(0)", *arguments)[0]  # Winding down is not timed.
     workload = f"First run after install, from {workload} to a batch, compiling included"
     return Row(workload, "s", took, target=5, cause=cause)
 
