@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -18,14 +18,13 @@ from feedline.kernels.grouping import group_by
 from feedline.readers.cells.dates import format_advice
 from feedline.series.timeline import as_integers, timeline
 from feedline.series.values import FILLED, ID, PIECE, check_choice
-from feedline.settings import limits, thread_count
+from feedline.settings import limits
 from feedline.source.base import Source, reject_rows
 from feedline.source.casting import Cast
 from feedline.source.memory import as_source
 from feedline.source.partition import Plan, raise_error
-from feedline.source.run import in_order, read_blocks, run_plan
+from feedline.source.run import read_blocks, run_plan
 
-_LEAST_SHARE = 1 << 17
 _MONTH = r"^(\d{4})[-/](\d\d)$"
 _GAP_CHOICES = "pass gaps='split' to start a new row after each gap, or gaps='fill' to repeat the last value"
 
@@ -56,11 +55,9 @@ def from_long(
     table = source.to_arrow()
     try:
         long = _Long(table, id, time)
-        numbers, strides = in_order(
-            [partial(_numbers, table, names, long.order), partial(long.strides, freq, gaps)]
-        )
+        numbers = _numbers(table, names, long.order)
         del table
-        return Held(long.series(numbers, strides, names, not isinstance(values, str), gaps))
+        return Held(long.series(numbers, names, not isinstance(values, str), freq, gaps))
     except BadRows as bad:
         _raise_at_its_line(source, bad)
         raise
@@ -85,31 +82,16 @@ def _cast(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
     return Cast({name: kind}).change(name, column)
 
 
-def _check_complete(column: pa.Array | pa.ChunkedArray, name: str) -> None:
+def _complete(table: pa.Table, name: str) -> pa.Array:
+    column = to_plain(table[name])
     if column.null_count:
-        row = int(to_numpy(to_plain(column.is_null()))[0].argmax())
+        row = int(to_numpy(column.is_null())[0].argmax())
         raise BadRows({row: "it is empty; filter such rows out, or use .fill_null"}, name)
-
-
-def _numbered(table: pa.Table, name: str) -> tuple[pa.Array, Rows]:
-    """The ids in the order in which they first appear, and each row's place among them."""
-
-    def encoded(start: int) -> pa.Array:
-        return to_plain(table[name].slice(start, share)).dictionary_encode()
-
-    share = max(-(-len(table) // thread_count()), _LEAST_SHARE)
-    parts = pa.chunked_array(in_order(partial(encoded, start) for start in range(0, len(table) or 1, share)))
-    _check_complete(parts, name)
-    parts = parts.unify_dictionaries().chunks
-    codes = np.concatenate(
-        [to_numpy(part.indices)[0] for part in parts], out=allocate((len(table),), np.int64)
-    )
-    return parts[0].dictionary, codes
+    return column
 
 
 def _times(table: pa.Table, name: str) -> pa.Array:
-    times = to_plain(table[name])
-    _check_complete(times, name)
+    times = _complete(table, name)
     if pa.types.is_large_string(times.type):
         first = times[0].as_py()[:80] if len(times) else ""
         if re.fullmatch(_MONTH, first):
@@ -157,7 +139,8 @@ class _Long:
         if id is None:
             self.ids, codes = from_numpy(np.zeros(1, np.int64)), np.zeros(len(table), np.int64)
         else:
-            self.ids, codes = _numbered(table, id)
+            encoded = _complete(table, id).dictionary_encode()
+            self.ids, codes = encoded.dictionary, as_integers(encoded.indices)
         order, self.edges = group_by(codes)
         self.follows = np.ones(max(len(order) - 1, 0), bool)
         self.follows[self.edges[1:-1] - 1] = False
@@ -176,7 +159,7 @@ class _Long:
     def _when(self, place: int) -> str:
         return str(self.times[int(place) : int(place) + 1].cast(pa.string())[0]).removesuffix(".000000")
 
-    def strides(self, freq: Any, gaps: str) -> Rows:
+    def _strides(self, freq: Any, gaps: str) -> Rows:
         """The steps from each observation to the next, or 1 where that begins another series."""
         try:
             places, step, frequency = timeline(self.times, self.follows, freq)
@@ -204,10 +187,8 @@ class _Long:
             raise self._bad(odd[0] + 1, f"has a gap {span}, with {missing}; {_GAP_CHOICES}")
         return strides
 
-    def series(
-        self, numbers: Array, strides: Rows, names: list[str], has_channels: bool, gaps: str
-    ) -> pa.Table:
-        edges = self.edges
+    def series(self, numbers: Array, names: list[str], has_channels: bool, freq: Any, gaps: str) -> pa.Table:
+        strides, edges = self._strides(freq, gaps), self.edges
         firsts, owners, extra = edges[:-1], np.arange(len(edges) - 1), {}
         if gaps == "error" and numbers.dtype.kind == "f" and np.isnan(numbers).any():
             place, channel = np.argwhere(np.isnan(numbers))[0].tolist()
