@@ -61,11 +61,8 @@ def tally(everything):
         list(counts.values())[not is_library][verdict(row)] += 1
     lines = [["Timings whose best peer is", *VERDICTS], ["---", *["--:"] * len(VERDICTS)]]
     lines += [[peer, *(str(count[each]) for each in VERDICTS)] for peer, count in counts.items()]
-    text = "
-".join(f"| {' | '.join(line)} |" for line in lines)
-    return f"{text}
-
-The data libraries are {', '.join(LIBRARIES[:-1])} and {LIBRARIES[-1]}."
+    text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return f"{text}\n\nThe data libraries are {', '.join(LIBRARIES[:-1])} and {LIBRARIES[-1]}."
 
 
 def draw(rows, docs):
