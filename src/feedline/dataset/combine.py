@@ -108,10 +108,6 @@ class Concatenated(Dataset):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_as_one_store"}
 
-    def scan(self, start: int, stop: int) -> list[pa.RecordBatch] | None:
-        joint = self._as_one_store
-        return joint.rows.scan(start, stop) if joint and joint.whole else None
-
     def _in_stores(self, rows: Rows, joint: _Joint) -> Rows:
         located = np.empty_like(rows)
         for number, picked in groups(self._owners(rows)):
