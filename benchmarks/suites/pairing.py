@@ -1,12 +1,13 @@
 """Pairing by base name, and vocabularies."""
 
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import Row, case, rate, remove, run_program, seconds
+from harness import Row, case, rate, remove, run_program, seconds, sync
 
 import feedline as fl
 
@@ -79,6 +80,20 @@ def make_sides(folder, count, group_rows):
         )
 
 
+def snappy_speed(paths):
+    """Pairs a second at which two threads only expand both sides' contents, and compress them again."""
+    sample = next(pq.ParquetFile(paths[0]).iter_batches(4096))["content"]
+    text, codec = sample.buffers()[2], pa.Codec("snappy")
+    pages = [text[start : min(start + (1 << 17), text.size)] for start in range(0, text.size, 1 << 17)]
+
+    def side(_):
+        for page in pages:
+            codec.decompress(codec.compress(page), page.size)
+
+    with ThreadPoolExecutor(2) as pool:
+        return len(sample) / seconds(lambda: list(pool.map(side, range(2))))
+
+
 def compare(folder, count, group_rows, workload):
     make_sides(folder, count, group_rows)
     paths = [folder / f"{name}.parquet" for name in ("hip", "cuda", "out")]
@@ -90,15 +105,14 @@ def compare(folder, count, group_rows, workload):
         assert pq.read_metadata(paths[2]).num_rows == count
         rates[name] = count / float(output)
     own, own_memory, pandas = rates.pop("feedline"), memory.pop("feedline"), rates.pop("pandas")
-    yield Row(f"{workload}, beside pandas", "pairs/s", own, {"pandas": pandas}, target=2)
-    loose, note = (
-        {"DuckDB": rates.pop("DuckDB, in any order")},
-        "feedline parks the right side on disk; the others hold it in memory",
-    )
-    yield Row(f"{workload}, beside Polars and DuckDB", "pairs/s", own, rates, target=1, note=note)
-    note = "feedline keeps the left order, and parks the right side on disk"
-    yield Row(f"{workload}, beside a join in any order", "pairs/s", own, loose, note=note)
-    yield Row(f"{workload}, private memory", "MB", own_memory, memory, target=2)
+    loose, limit = {"DuckDB": rates.pop("DuckDB, in any order")}, ("Snappy alone", snappy_speed(paths))
+    cause = "Snappy takes about half of the time, and spooling the right side to disk a fifth or more"
+    yield Row(f"{workload}, beside pandas", "pairs/s", own, {"pandas": pandas}, 2, limit, cause=cause)
+    yield Row(f"{workload}, beside Polars and DuckDB", "pairs/s", own, rates, 1, limit, cause=cause)
+    note = "feedline keeps the left order"
+    yield Row(f"{workload}, beside a join in any order", "pairs/s", own, loose, None, limit, note, cause)
+    cause = "A few blocks are held for each thread at any size, while the peers' memory grows with the input"
+    yield Row(f"{workload}, private memory", "MB", own_memory, memory, target=2, cause=cause)
 
 
 @case
@@ -108,7 +122,23 @@ def one_row_group(folder):
 
 @case
 def small_row_groups(folder):
-    yield from compare(folder, PAIRS, 2048, f"Pair {PAIRS:,} source files, Parquet in small row groups")
+    yield from compare(folder, 100_000, 2048, "Pair 100,000 source files, Parquet in small row groups")
+
+
+@case
+def few_pairs(folder):
+    make_sides(folder, 200, 200)
+    paths = dict(
+        zip(("hip", "cuda", "out"), (str(folder / f"{name}.parquet") for name in ("hip", "cuda", "out")))
+    )
+
+    def taken(name):
+        program = "\n".join([*PROGRAMS[name], "sync(out)"])
+        return 1000 * seconds(lambda: exec(program, {"sync": sync, **paths}), 5, lambda: remove(paths["out"]))
+
+    peers = {name: taken(name) for name in ("pandas", "Polars", "DuckDB")}
+    cause = "Spooling the right side, accounting for every row and publishing the file have fixed costs"
+    return Row("Pair 200 source files", "ms", taken("feedline"), peers, cause=cause)
 
 
 @case
@@ -134,6 +164,7 @@ def vocabulary(folder):
         len(table) / seconds(lambda: fl.vocabulary(dataset, "item")),
         {name: len(table) / seconds(job) for name, job in peers.items()},
         note="feedline reads a store and orders ties; the others count in memory",
+        cause="Fetching the column, counting it, and merging and sorting on one thread take about a third each",
     )
 
     known = fl.vocabulary(dataset, "item")
@@ -145,4 +176,17 @@ def vocabulary(folder):
         rate(lambda: loader, lambda batch: len(batch["item"])),
         {"pandas": rate(lambda: (index.get_indexer(series.take(each)) for each in rows))},
         target=2,
+    )
+
+    few = fl.write(table[:2000], folder / "few"), frame[:2000]["item"], series[:2000]
+    yield Row(
+        "Vocabulary from 2,000 rows",
+        "ms",
+        1000 * seconds(lambda: fl.vocabulary(few[0], "item")),
+        {
+            "Polars": 1000 * seconds(lambda: few[1].value_counts(sort=True)),
+            "pandas": 1000 * seconds(few[2].value_counts),
+        },
+        note="feedline reads a store and orders ties; the others count in memory",
+        cause="Planning the read and starting a thread take most of the time",
     )

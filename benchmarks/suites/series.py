@@ -1,13 +1,14 @@
 from itertools import pairwise
 
 import numpy as np
-from harness import Row, case, rate, seconds
+from harness import Row, case, copy_speed, rate, seconds
 from numpy.lib.stride_tricks import sliding_window_view
 
 import feedline as fl
 
 TITLE = "Time series"
 RANDOM = np.random.default_rng(0)
+SHORT = "A window is so short that shuffling and finding it cost about as much as copying it"
 
 
 def walks(lengths, *channels):
@@ -18,7 +19,7 @@ def count(batch):
     return len(batch["x"])
 
 
-def side_by_side(workload, series, folder, inputs, outputs, stride, batch_sizes, per_item=False, note=""):
+def side_by_side(workload, series, folder, inputs, outputs, stride, batch_sizes, cause, per_item=False):
     """Shuffled, standardised float32 `x` and `y`. The peers hold the series in memory, scaled beforehand."""
     import torch
 
@@ -31,6 +32,7 @@ def side_by_side(workload, series, folder, inputs, outputs, stride, batch_sizes,
     xs = np.moveaxis(sliding_window_view(flat, inputs, axis=0), -1, 1)
     ys = np.moveaxis(sliding_window_view(flat[inputs:], outputs, axis=0), -1, 1)
     tensor = torch.from_numpy(flat)
+    limit = "a memory copy", copy_speed() / (xs[0].nbytes + ys[0].nbytes)
 
     class PerItem(torch.utils.data.Dataset):
         def __len__(self):
@@ -57,7 +59,15 @@ def side_by_side(workload, series, folder, inputs, outputs, stride, batch_sizes,
 
         loader, name = fl.Loader(view, size, shuffle=True), f"{workload}, batch {size:,}"
         ours = whole_epochs(loader.__iter__)
-        yield Row(name, "windows/s", ours, {"NumPy sliding_window_view": whole_epochs(by_hand)}, 2, note=note)
+        yield Row(
+            name,
+            "windows/s",
+            ours,
+            {"NumPy sliding_window_view": whole_epochs(by_hand)},
+            2,
+            limit,
+            cause=cause,
+        )
         if per_item and size == batch_sizes[0]:
             order = RANDOM.permutation(len(starts)).tolist()
             loaders = [
@@ -74,14 +84,22 @@ def side_by_side(workload, series, folder, inputs, outputs, stride, batch_sizes,
 def short_windows(folder):
     series = walks(RANDOM.integers(80, 2000, 359))
     return side_by_side(
-        "Windows of 20 + 6 over 359 series, as in M4 Weekly", series, folder, 20, 6, 3, [1024, 256, 32], True
+        "Windows of 20 + 6 over 359 series, as in M4 Weekly",
+        series,
+        folder,
+        20,
+        6,
+        3,
+        [1024, 256, 32],
+        SHORT,
+        True,
     )
 
 
 @case
 def many_series(folder):
     series = walks(RANDOM.integers(60, 400, 48_000))
-    return side_by_side("Windows of 36 + 18 over 48,000 series", series, folder, 36, 18, 1, [1024])
+    return side_by_side("Windows of 36 + 18 over 48,000 series", series, folder, 36, 18, 1, [1024], SHORT)
 
 
 @case
@@ -95,17 +113,36 @@ def channels(folder):
         96,
         1,
         [32],
-        note="both copy 12 kB a window, at the speed of memory",
+        "Both only copy 12 kB a window; NumPy's one batch stays in the cache, and feedline fetches many ahead",
     )
 
 
 @case
+def splits(folder):
+    def taken(count):
+        stored = fl.write({"values": walks(RANDOM.integers(120, 400, count))}, folder / str(count))
+        return 1000 * seconds(lambda: fl.series.splits(stored, 36, 18, valid=0.2, test=6).train[:32])
+
+    for count in (100, 20_000):
+        yield Row(
+            f"Splitting {count:,} series by time and standardising them, to a first batch", "ms", taken(count)
+        )
+
+
+@case
 def long_table(folder):
+    yield from_long(
+        5000, 1000, "Hashing the ids and sorting the rows take two thirds of the time, on one thread"
+    )
+    yield from_long(20, 100, "Planning the read and many small array operations have fixed costs")
+
+
+def from_long(series, steps, cause):
     import pandas as pd
     import polars as pl
     import pyarrow as pa
 
-    names, days = pa.array([f"item {number}" for number in range(5000)]), np.arange(1000)
+    names, days = pa.array([f"item {number}" for number in range(series)]), np.arange(steps)
     table = pa.table(
         {
             "id": names.take(np.tile(np.arange(len(names)), len(days))),
@@ -132,14 +169,8 @@ def long_table(folder):
 
     ours = seconds(lambda: fl.series.from_long(table, "id", "day", "value"))
     peers = {"Polars": seconds(with_polars), "pandas": seconds(with_pandas, 1)}
-    return Row(
-        "5M observations to 5,000 series, checked for gaps and repeats",
-        "s",
-        ours,
-        peers,
-        2,
-        note="ids are hashed, and rows sorted, on one thread",
-    )
+    name = f"{len(table):,} observations to {series:,} series, checked for gaps and repeats"
+    return Row(name, "ms", 1000 * ours, {peer: 1000 * taken for peer, taken in peers.items()}, 2, cause=cause)
 
 
 @case
@@ -163,4 +194,5 @@ def m4_file(folder):
         "pandas": seconds(lambda: ragged(pd.read_csv(path, index_col=0).to_numpy()), 1),
     }
     ours = seconds(lambda: fl.read(path, format="m4").to_arrow())
-    return Row("An M4 CSV file of 10,000 series and 5M values, into memory", "s", ours, peers, 2)
+    cause = "Lines are split into values byte by byte, and the values then read as numbers"
+    return Row("An M4 CSV file of 10,000 series and 5M values, into memory", "s", ours, peers, 2, cause=cause)

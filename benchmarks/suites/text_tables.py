@@ -1,11 +1,13 @@
 """Text tables to a store, inference included. Every output is synced to disk."""
 
 import base64
+import gzip
 import os
 
 import numpy as np
 import polars as pl
-from harness import Row, case, remove, run_program, seconds, sync
+import pyarrow as pa
+from harness import Row, case, disk_speed, remove, run_program, seconds, size_of, sync
 
 import feedline as fl
 
@@ -39,48 +41,83 @@ def with_polars(scan, source, out):
     sync(out)
 
 
-def with_datasets(builder, source, out):
+def with_datasets(builder, source, out, **options):
     import datasets
 
     datasets.disable_progress_bars()
-    datasets.load_dataset(builder, data_files=str(source), cache_dir=str(out))
+    datasets.load_dataset(builder, data_files=str(source), cache_dir=str(out), **options)
     sync(out)
 
 
-def against_peers(folder, workload, frame, kind, libraries=True):
+def with_lance(kind, source, out, columns=None, multiline=False):
+    """Lance has no parser, so it takes Arrow's, which reads the whole file on all threads."""
+    import lance
+    from pyarrow import csv, json
+
+    if kind == "csv":
+        options = csv.ParseOptions(newlines_in_values=multiline), csv.ConvertOptions(include_columns=columns)
+        table = csv.read_csv(source, csv.ReadOptions(block_size=8 << 20), *options)
+    else:
+        table = json.read_json(source, json.ReadOptions(block_size=8 << 20))
+    lance.write_dataset(table, out)
+    sync(out)
+
+
+def against_peers(folder, workload, frame, kind, cause, multiline=False):
     source, out = folder / f"table.{kind}", folder / "out"
     (frame.write_csv if kind == "csv" else frame.write_ndjson)(source)
     megabytes = source.stat().st_size / 1e6
 
-    def speed(job, repeat=4):
+    def speed(job, repeat=3):
         return megabytes / seconds(job, repeat, lambda: remove(out))
 
-    ours = speed(lambda: fl.write(fl.read(source), out))
+    ours = speed(lambda: fl.write(fl.read(source), out), 4)
+    stored = size_of(out)
+    limit = "the disk", megabytes * disk_speed(folder, stored) / stored
     scan = pl.scan_csv if kind == "csv" else pl.scan_ndjson
     name = f"{kind.upper()}, {workload}, {megabytes:.0f} MB"
-    yield Row(name, "MB/s", ours, {"Polars": speed(lambda: with_polars(scan, source, out))}, 1 / 1.5)
-    if libraries:
-        builder = "csv" if kind == "csv" else "json"
-        yield Row(
-            name, "MB/s", ours, {"Hugging Face": speed(lambda: with_datasets(builder, source, out), 2)}, 2
-        )
+    polars = {"Polars": speed(lambda: with_polars(scan, source, out))}
+    yield Row(f"{name}, beside Polars", "MB/s", ours, polars, 1 / 1.5, limit, cause=cause)
+    libraries = {
+        "Hugging Face": speed(lambda: with_datasets("csv" if kind == "csv" else "json", source, out), 2),
+        "Lance": speed(lambda: with_lance(kind, source, out, multiline=multiline), 2),
+    }
+    yield Row(name, "MB/s", ours, libraries, 2, limit, cause=cause)
 
 
 @case
 def mixed_csv(folder):
-    yield from against_peers(folder, "8 mixed columns", mixed(1_000_000), "csv")
+    cause = "Half of the time goes to parsing, mostly of numbers, and the rest to writing and checksums"
+    yield from against_peers(folder, "8 mixed columns", mixed(1_000_000), "csv", cause)
 
 
 @case
 def mixed_jsonl(folder):
-    yield from against_peers(folder, "8 mixed keys", mixed(600_000), "jsonl")
+    cause = (
+        "Finding the values takes a quarter of the time, reading the numbers a fifth, and writing a quarter"
+    )
+    yield from against_peers(folder, "8 mixed keys", mixed(600_000), "jsonl", cause)
 
 
 @case
 def wide(folder):
     frame = pl.from_numpy(np.random.default_rng(0).normal(size=(20_000, 500)).round(5))
-    yield from against_peers(folder, "500 floats", frame, "csv", libraries=False)
-    yield from against_peers(folder, "500 floats", frame[:8_000], "jsonl", libraries=False)
+    cause = "Parsing takes half of the time or more, and each column of each block has a fixed cost in Python"
+    yield from against_peers(folder, "500 floats", frame, "csv", cause)
+    yield from against_peers(folder, "500 floats", frame[:8_000], "jsonl", cause)
+
+    source, out, chosen = folder / "table.csv", folder / "out", frame.columns[::100]
+
+    def speed(job):
+        return source.stat().st_size / 1e6 / seconds(job, 2, lambda: remove(out))
+
+    peers = {
+        "Hugging Face": speed(lambda: with_datasets("csv", source, out, usecols=chosen)),
+        "Lance": speed(lambda: with_lance("csv", source, out, chosen)),
+    }
+    ours = speed(lambda: fl.write(fl.read(source).select(chosen), out))
+    cause = "Every field must still be found, and the types of all columns are guessed first"
+    yield Row("CSV, 5 columns selected from 500 floats", "MB/s", ours, peers, 2, cause=cause)
 
 
 @case
@@ -88,8 +125,36 @@ def long_strings(folder):
     rng = np.random.default_rng(0)
     text = sentences(rng, 20_000, 300) + ',\n"' + sentences(rng, 20_000, 300)
     frame = pl.DataFrame({"id": np.arange(len(text)), "text": text})
+    cause = (
+        "Parsing is a quarter of the time; the rest is copying through the page cache, hashing and checksums"
+    )
     for kind in ("csv", "jsonl"):
-        yield from against_peers(folder, "documents of 5 KB", frame, kind)
+        yield from against_peers(folder, "documents of 5 KB", frame, kind, cause, multiline=True)
+
+
+@case
+def compressed(folder):
+    source, out, text = folder / "table.csv.gz", folder / "out", mixed(400_000).write_csv().encode()
+    source.write_bytes(gzip.compress(text, 1))
+
+    def speed(job):
+        return len(text) / 1e6 / seconds(job, 2, lambda: remove(out))
+
+    def expand():
+        with pa.input_stream(source) as stream:
+            while stream.read_buffer(4 << 20):
+                pass
+
+    peers = {
+        "Hugging Face": speed(lambda: with_datasets("csv", source, out)),
+        "Lance": speed(lambda: with_lance("csv", source, out)),
+    }
+    ours, limit = speed(lambda: fl.write(fl.read(source), out)), ("gzip alone", speed(expand))
+    name, cause = (
+        f"CSV in one gzip file, {len(text) / 1e6:.0f} MB expanded",
+        "Only one thread can expand a gzip file",
+    )
+    return Row(name, "MB/s", ours, peers, 2, limit, cause=cause)
 
 
 @case
@@ -100,10 +165,16 @@ def tiny(folder):
     def taken(job):
         return 1000 * seconds(job, 5, lambda: remove(out))
 
-    peers = {"Hugging Face": taken(lambda: with_datasets("csv", source, out))}
-    polars = "Polars, one file", taken(lambda: with_polars(pl.scan_csv, source, out))
-    note = "Most of the time goes to staging, syncing and publishing the store, not to reading."
-    yield Row("CSV, 100 rows", "ms", taken(lambda: fl.write(fl.read(source), out)), peers, 2, polars, note)
+    peers = {
+        "Hugging Face": taken(lambda: with_datasets("csv", source, out)),
+        "Lance": taken(lambda: with_lance("csv", source, out)),
+    }
+    ours, polars = (
+        taken(lambda: fl.write(fl.read(source), out)),
+        taken(lambda: with_polars(pl.scan_csv, source, out)),
+    )
+    cause = "Finding the dialect and the types takes 2 ms; the rest is syncing and publishing the store"
+    return Row("CSV, 100 rows", "ms", ours, peers, 2, ("Polars, one file", polars), cause=cause)
 
 
 LITDATA = """
@@ -124,7 +195,7 @@ print("\\n", time.perf_counter() - start)
 def litdata_csv(folder):
     source, out = folder / "parts", folder / "out"
     source.mkdir()
-    for number, part in enumerate(mixed(300_000).iter_slices(150_000)):
+    for number, part in enumerate(mixed(100_000).iter_slices(50_000)):
         part.write_csv(source / f"{number}.csv")
     megabytes = sum(path.stat().st_size for path in source.iterdir()) / 1e6
     ours = seconds(lambda: fl.write(fl.read(source), out), 3, lambda: remove(out))
@@ -149,7 +220,7 @@ def region_features(path, rows):
 @case
 def base64_tsv(folder):
     source, out = folder / "train.tsv", folder / "out"
-    megabytes = region_features(source, 12_000)
+    megabytes = region_features(source, 6_000)
     names = [
         "product_id",
         "image_h",
@@ -170,8 +241,11 @@ def base64_tsv(folder):
         return megabytes / seconds(job, 3, lambda: remove(out))
 
     ours = speed(lambda: fl.write(fl.read(source, "kdd2020"), out))
+    stored = size_of(out)
+    limit = "the disk", megabytes * disk_speed(folder, stored) / stored
     peers = {"Polars": speed(lambda: with_polars(scan, source, out))}
-    yield Row(f"Base64 TSV, {megabytes:.0f} MB", "MB/s", ours, peers, 1)
+    cause = "Each byte is read twice, to hash it and to decode it, and is then checksummed and written"
+    yield Row(f"Base64 TSV, {megabytes:.0f} MB", "MB/s", ours, peers, 1, limit, cause=cause)
     remove(out)
     program = "import sys, feedline as fl; fl.write(fl.read(sys.argv[1], 'kdd2020'), sys.argv[2])"
     yield Row("Base64 TSV, peak private memory", "MB", run_program(program, source, out)[1], target=1000)

@@ -68,7 +68,7 @@ class Cells:
         values, kinds = allocate(shape, np.int64), allocate(shape, np.uint8)
         jobs = np.zeros((len(columns), 3), np.int64)
         jobs[:, 0], jobs[:, 1] = columns, as_float
-        grid = spans.ctypes.data, *spans.shape[:2]
+        grid = spans.ctypes.data, len(spans), spans.shape[1]
         parse_numbers(self.data.ctypes.data, *grid, jobs, values.ctypes.data, kinds.ctypes.data)
         return list(map(Numbers, values, kinds, jobs[:, 2].tolist()))
 
