@@ -63,10 +63,17 @@ def _stored_type(kind: pa.DataType, inner: bool = False) -> pa.DataType:
     return pa.list_(item, kind.list_size) if is_.is_fixed_size_list(kind) else pa.large_list(item)
 
 
-def write_parquet(path: str, batches: Iterable[pa.RecordBatch], schema: pa.Schema, compression: str) -> int:
-    """`schema` is from `parquet_schema`. Returns the number of rows."""
+def write_parquet(
+    path: str,
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    compression: str,
+    most_bytes: int = 1 << 40,
+) -> int:
+    """`schema` is from `parquet_schema`, and `most_bytes` bounds the batches. Returns the number of rows."""
     footer, groups, rows = _encode([], schema, compression)[1], [], 0
     group_bytes = min(max(len(schema), 8), 48) << 20  # Each column of each group has a fixed cost.
+    group_bytes = min(group_bytes, max(most_bytes // 4, 1 << 20))  # A small shard still takes several cores.
     jobs = (partial(_encode, group, schema, compression) for group in regroup(batches, group_bytes))
     with open(path, "wb") as file:
         file.write(_MAGIC)

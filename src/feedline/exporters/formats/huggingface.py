@@ -90,7 +90,7 @@ def _write_hub(job: Job, splits: dict[str, Plan], size: int) -> int:
         if len({str(classes) for classes in map(classes_of, own) if classes}) > 1:
             raise UsageError(f"the splits number the classes of {field.name!r} differently; give classes=")
     schema = _described(parquet_schema(_held_schema(joined), "snappy"))
-    write, rows = partial(write_parquet, schema=schema, compression="snappy"), 0
+    write, rows = partial(write_parquet, schema=schema, compression="snappy", most_bytes=size), 0
     card = "---\nconfigs:\n- config_name: default\n  data_files:\n"
     for name, plan in splits.items():
         shards = write_shards(job, plan, write, size, f"data/{name}-{{:05}}-of-{{:05}}.parquet")

@@ -21,6 +21,7 @@ def export(job: Job, compression: str = "snappy", shard_size: int | str | None =
     write = partial(write_parquet, schema=schema, compression=compression)
     if job.is_folder:
         size = parse_size("500MB" if shard_size is None else shard_size, "shard_size")
+        write = partial(write, most_bytes=size)
         return sum(
             shard.rows for shard in write_shards(job, job.plan, write, size, "part-{:05}-of-{:05}.parquet")
         )
