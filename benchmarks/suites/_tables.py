@@ -1,9 +1,12 @@
 """Made-up tables, and the timing of one conversion by several libraries."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from harness import Row, remove, seconds, sync
+from harness import Row, disk_speed, remove, seconds, size_of, sync
 
 RANDOM = np.random.default_rng(0)
 
@@ -42,5 +45,24 @@ def speed(amount, job, out, repeat=3):
 
 
 def compare(workload, unit, amount, out, ours, peers, **details):
-    speeds = {name: speed(amount, job, out, 2) for name, job in peers.items()}
+    def of_peer(job):
+        best = speed(amount, job, out, 2)
+        is_quick = amount / best < 0.4  # One stall then decides the figure, so it gets a third run too.
+        return max(best, speed(amount, job, out, 1)) if is_quick else best
+
+    speeds = {name: of_peer(job) for name, job in peers.items()}
     return Row(workload, unit, speed(amount, ours, out), speeds, **details)
+
+
+def with_disk_limit(row, amount, out):
+    """The row, with the speed at which the disk takes as many bytes as feedline has just put in `out`."""
+    size = size_of(out)
+    remove(out)
+    row.limit = "the disk", amount * disk_speed(out.parent, size) / size
+    return row
+
+
+def on_cores(job, items):
+    """For a limit: the seconds that `job` takes over all of `items`, on a thread for each core."""
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return seconds(lambda: list(pool.map(job, items)), 2)

@@ -2,24 +2,48 @@ import io
 import os
 import pickle
 import sys
+from collections import deque
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import Row, case
-from suites._tables import RANDOM, compare, documents, numbers, speed, tokens
+from suites._tables import RANDOM, compare, documents, numbers, on_cores, speed, tokens, with_disk_limit
 
 import feedline as fl
 
 TITLE = "Binary files and folders to a store"
-HASHED = "feedline also hashes its input, to resume, and checksums its output"
+COPYING = "all mostly copy bytes; feedline also hashes its input, to resume, and checksums its output"
+DECODING = "Arrow's decoder takes up to half of feedline's time, and hashing, checksums and writing the rest"
+LANCE = {"data_storage_version": "2.0"}
+"""Later versions compress text and lists, and take up to three times as long to write them."""
 
 
 def ours(path, **options):
     return lambda out: fl.write(fl.read(path, **options), out)
+
+
+def beside_the_disk(workload, unit, amount, out, job, peers, cause=COPYING, **details):
+    return with_disk_limit(
+        compare(workload, unit, amount, out, job, peers, cause=cause, **details), amount, out
+    )
+
+
+def to_lance(batches):
+    import lance
+
+    def job(out):
+        parts = iter(batches())
+        first = next(parts)
+        lance.write_dataset(
+            pa.RecordBatchReader.from_batches(first.schema, chain([first], parts)), out, **LANCE
+        )
+
+    return job
 
 
 @contextmanager
@@ -87,29 +111,41 @@ def flat(**arrays):
     return pa.record_batch({name: column(array) for name, array in arrays.items()})
 
 
-def parquet_case(folder, name, table, with_litdata=False):
+def parquet_case(folder, name, table, with_litdata=False, lance_options=LANCE):
     import datasets
+    import lance
     import polars as pl
+    import pyarrow.dataset
 
     (folder / "in").mkdir()
     paths, step = [str(folder / f"in/{part}.parquet") for part in range(4)], len(table) // 4
     for part, path in enumerate(paths):
         pq.write_table(table.slice(part * step, step), path, row_group_size=step // 4)
     out, size = folder / "out", table.nbytes / 1e6
-    peers = {"Hugging Face": lambda out: datasets.Dataset.from_parquet(paths, cache_dir=out)}
-    row = compare(f"Parquet, {name}", "MB/s", size, out, ours(folder / "in"), peers, target=2)
-    row.note = "both use Arrow's decoder, which takes about half of feedline's time"
+    peers = {
+        "Hugging Face": lambda out: datasets.Dataset.from_parquet(paths, cache_dir=out),
+        "Lance": lambda out: lance.write_dataset(pyarrow.dataset.dataset(paths), out, **lance_options),
+    }
+    row = compare(f"Parquet, {name}", "MB/s", size, out, ours(folder / "in"), peers, target=2, cause=DECODING)
+    with_disk_limit(row, size, out)
+
+    def decode(path):
+        deque(pq.ParquetFile(path, pre_buffer=False).iter_batches(step // 16, use_threads=False), 0)
+
+    row.limit = min(row.limit, ("Arrow's decoder", size / on_cores(decode, paths)), key=lambda each: each[1])
     if with_litdata:
-        row.peers["LitData"] = speed(size, litdata(parquet_rows, paths), out, 1)
+        row.peers["LitData"] = speed(size / 2, litdata(parquet_rows, paths[:2]), out, 1)
+        row.note = "LitData is timed on half"
     yield row
     polars = speed(size, lambda out: pl.scan_parquet(paths).sink_ipc(out, compression="uncompressed"), out)
-    note = "Polars decodes Parquet about twice as fast as Arrow, and makes no checksums"
-    yield Row(f"Parquet, {name}, beside Polars", "MB/s", row.feedline, {"Polars": polars}, 1 / 1.5, note=note)
+    cause = "Polars has a decoder of its own, and makes neither hashes nor checksums"
+    name = f"Parquet, {name}, beside Polars"
+    yield Row(name, "MB/s", row.feedline, {"Polars": polars}, 1 / 1.5, row.limit, cause=cause)
 
 
 @case
 def parquet_numbers(folder):
-    yield from parquet_case(folder, "2M rows of 18 numbers", numbers(2_000_000))
+    yield from parquet_case(folder, "2M rows of 18 numbers", numbers(2_000_000), lance_options={})
 
 
 @case
@@ -152,12 +188,16 @@ def hugging_face_images(root):
 def images_case(folder, name, count, side):
     root, out = folder / "in", folder / "out"
     image_tree(root, count, side)
-    peers = {
-        "Hugging Face": hugging_face_images(root),
-        "LitData": litdata(image_row, list(map(str, root.glob("*/*")))),
+    paths = list(map(str, root.glob("*/*")))[:40_000]
+    speeds = {
+        "Hugging Face": speed(count, hugging_face_images(root), out, 1),
+        "LitData": speed(len(paths), litdata(image_row, paths), out, 1),
     }
-    speeds = {name: speed(count, job, out, 1) for name, job in peers.items()}
-    return Row(name, "files/s", speed(count, ours(root), out), speeds, 2, note=HASHED)
+    note = "LitData is timed on 40k files" * (len(paths) < count)
+    cause = "each file is listed, read to hash it, read to store it, and checked for changes"
+    return with_disk_limit(
+        Row(name, "files/s", speed(count, ours(root), out), speeds, 2, note=note, cause=cause), count, out
+    )
 
 
 @case
@@ -190,16 +230,9 @@ def arrays(folder):
         "h5": ("h5py", lambda: slices(**h5py.File(folder / "a.h5"))),
     }
     for suffix, (name, tables) in peers.items():
-        job, peer = ours(folder / f"a.{suffix}"), {f"{name} and PyArrow": to_arrow_file(tables)}
-        yield compare(
-            f"{suffix}, 50k vectors of 768 float32",
-            "MB/s",
-            x.nbytes / 1e6,
-            folder / "out",
-            job,
-            peer,
-            note=HASHED,
-        )
+        both = {f"{name} and PyArrow": to_arrow_file(tables), f"{name} and Lance": to_lance(tables)}
+        workload, job = f"{suffix}, 50k vectors of 768 float32", ours(folder / f"a.{suffix}")
+        yield beside_the_disk(workload, "MB/s", x.nbytes / 1e6, folder / "out", job, both)
 
 
 @case
@@ -228,14 +261,23 @@ def arrow_and_hugging_face(folder):
         writer.write_table(table, 5000)
     datasets.Dataset(table, fingerprint="benchmark").save_to_disk(folder / "saved")
     size = table.nbytes / 1e6
-    peers = {"Polars": lambda out: pl.scan_ipc(folder / "a.arrow").sink_ipc(out, compression="uncompressed")}
-    yield compare(
-        "Arrow file, 200k documents", "MB/s", size, out, ours(folder / "a.arrow"), peers, target=1 / 1.5
-    )
-    peers = {"Hugging Face": lambda out: datasets.load_from_disk(folder / "saved").save_to_disk(out)}
-    yield compare(
-        "Hugging Face folder, 200k documents", "MB/s", size, out, ours(folder / "saved"), peers, note=HASHED
-    )
+    cause = "all mostly copy bytes; feedline also hashes its input, checks the text, and checksums its output"
+
+    def mapped(path, open):
+        return open(pa.memory_map(str(path))).read_all().to_batches()
+
+    peers = {
+        "Polars": lambda out: pl.scan_ipc(folder / "a.arrow").sink_ipc(out, compression="uncompressed"),
+        "Lance": to_lance(partial(mapped, folder / "a.arrow", pa.ipc.open_file)),
+    }
+    job = ours(folder / "a.arrow")
+    yield beside_the_disk("Arrow file, 200k documents", "MB/s", size, out, job, peers, cause, target=1 / 1.5)
+    peers = {
+        "Hugging Face": lambda out: datasets.load_from_disk(folder / "saved").save_to_disk(out),
+        "Lance": to_lance(partial(mapped, *(folder / "saved").glob("*.arrow"), pa.ipc.open_stream)),
+    }
+    job = ours(folder / "saved")
+    yield beside_the_disk("Hugging Face folder, 200k documents", "MB/s", size, out, job, peers, cause)
 
 
 @case
@@ -278,13 +320,9 @@ def cifar10(folder):
         return flat(image=batch["data"], label=np.array(batch["labels"]))
 
     for name in ("binary", "Python"):
-        peers = {"NumPy and PyArrow": to_arrow_file(partial(map, load, sorted((folder / name).iterdir())))}
-        yield compare(
-            f"CIFAR-10, {name} release",
-            "rows/s",
-            50_000,
-            folder / "out",
-            ours(folder / name),
-            peers,
-            note=HASHED,
+        batches, job = partial(map, load, sorted((folder / name).iterdir())), ours(folder / name)
+        peers = {"NumPy and PyArrow": to_arrow_file(batches), "NumPy and Lance": to_lance(batches)}
+        cause = COPYING if name == "binary" else f"{COPYING}, and unpickles without running the file's code"
+        yield beside_the_disk(
+            f"CIFAR-10, {name} release", "rows/s", 50_000, folder / "out", job, peers, cause
         )

@@ -1,14 +1,18 @@
 import base64
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import Row, case, run_program
-from suites._tables import RANDOM, compare, documents, numbers, speed, tokens
+from suites._tables import RANDOM, compare, documents, numbers, on_cores, speed, tokens, with_disk_limit
 
 import feedline as fl
 
 TITLE = "Exports"
 FROM_MEMORY = "peers start from memory, and feedline from a store"
+ENCODING = "Arrow's encoder and Snappy take most of the time"
 HEADER = "product_id image_h image_w num_boxes boxes features class_labels query query_id".replace(" ", "\t")
 
 
@@ -59,15 +63,17 @@ def plain_h5py(tsv, out, step=64):
 def kdd2020(folder):
     out, small, large = folder / "out.h5", folder / "small.tsv", folder / "large.tsv"
     plain = speed(region_features(small, 500), lambda out: plain_h5py(small, out), out, 2)
-    size, note = (
-        region_features(large, 10_000),
-        "HDF5 takes five chunks a record on one thread; h5py is timed on 500 records",
-    )
-    ours = speed(size, lambda out: fl.export(fl.read(large, format="kdd2020"), out, layout="kdd2020"), out)
-    yield Row("Base64 TSV to padded LZF HDF5, 10k records", "MB/s", ours, {"h5py": plain}, 40, note=note)
-    store = fl.write(fl.read(large, format="kdd2020"), folder / "store")
-    ours = speed(size, lambda out: fl.export(store, out, layout="kdd2020"), out)
-    yield Row("The same, from a store", "MB/s", ours, {"h5py": plain}, note=note)
+    size, source = region_features(large, 10_000), partial(fl.read, large, format="kdd2020")
+    details = {
+        "note": "the peer is timed on 500 records",
+        "cause": "the layout has five chunks a record, and HDF5 takes them one by one on a single thread",
+    }
+    ours = speed(size, lambda out: fl.export(source(), out, layout="kdd2020"), out)
+    row = Row("Base64 TSV to padded LZF HDF5, 10k records", "MB/s", ours, {"h5py": plain}, 40, **details)
+    yield with_disk_limit(row, size, out)
+    store = fl.write(source(), folder / "store")
+    ours = speed(size, lambda out: fl.export(store, out, layout="kdd2020"), out, 2)
+    yield Row("The same, from a store", "MB/s", ours, {"h5py": plain}, limit=row.limit, **details)
 
 
 def tables(scale):
@@ -76,51 +82,82 @@ def tables(scale):
     yield "lists of tokens", tokens(int(150_000 * scale))
 
 
-def each_table(folder, format, name, scale, peers, **options):
+def each_table(out, format, scale, peer, cause, polars=None, limit=None, **options):
+    """A row beside Hugging Face for each table, and then one beside Polars. `peer` gives the speed."""
+    others = []
     for label, table in tables(scale):
-        store = fl.write(table, folder / "store", mode="overwrite")
-        workload, size = f"{format}, {len(table):,} {label}", table.nbytes / 1e6
-        ours = lambda out, store=store: fl.export(store, out, **options)  # noqa: E731
-        yield compare(workload, "MB/s", size, folder / name, ours, peers(table), note=FROM_MEMORY)
+        store, size = fl.write(table, out.with_name("store"), mode="overwrite"), table.nbytes / 1e6
+        peers = {"Hugging Face": peer(table, out)}
+        ours = speed(size, partial(fl.export, store, **options), out)
+        row = Row(f"{format}, {len(table):,} {label}", "MB/s", ours, peers, note=FROM_MEMORY, cause=cause)
+        with_disk_limit(row, size, out)
+        row.limit = min(row.limit, limit(table), key=lambda each: each[1]) if limit else row.limit
+        yield row
+        if polars:
+            peers = {"Polars": speed(size, polars(table), out)}
+            others.append(replace(row, workload=f"{row.workload}, beside Polars", peers=peers))
+    yield from others
+
+
+def as_hugging_face(table):
+    import datasets
+
+    return datasets.Dataset(table, fingerprint="benchmark")
+
+
+def to_parquet(table, out):
+    options = {"use_content_defined_chunking": False, "write_page_index": False}
+    return speed(table.nbytes / 1e6, partial(as_hugging_face(table).to_parquet, **options), out, 2)
+
+
+def bare_encoder(table):
+    def encode(part):
+        pq.write_table(part, pa.MockOutputStream(), use_dictionary=False, write_statistics=False)
+
+    step = -(-len(table) // 16)
+    parts = [table.slice(start, step) for start in range(0, len(table), step)]
+    return "Arrow's encoder", table.nbytes / 1e6 / on_cores(encode, parts)
 
 
 @case
 def parquet(folder):
     import polars as pl
 
-    def peers(table):
-        frame = pl.from_arrow(table)
-        return {
-            "Polars": lambda out: frame.write_parquet(out, compression="snappy"),
-            "PyArrow": lambda out: pq.write_table(table, out, use_dictionary=False),
-        }
+    def polars(table):
+        return partial(pl.from_arrow(table).write_parquet, compression="snappy")
 
-    yield from each_table(folder, "Parquet", "out.parquet", 1, peers)
+    return each_table(folder / "out.parquet", "Parquet", 0.6, to_parquet, ENCODING, polars, bare_encoder)
 
 
 @case
 def jsonl(folder):
     import polars as pl
 
-    yield from each_table(
-        folder, "JSONL", "out.jsonl", 0.4, lambda table: {"Polars": pl.from_arrow(table).write_ndjson}
-    )
+    def to_json(table, out):
+        part = table.slice(0, len(table) // 4)
+        job = partial(as_hugging_face(part).to_json, force_ascii=False, batch_size=len(part) // 8)
+        return max(speed(part.nbytes / 1e6, partial(job, num_proc=count), out, 1) for count in (None, 2))
+
+    def polars(table):
+        return pl.from_arrow(table).write_ndjson
+
+    cause = "each value is verified, made text and copied into its line; an exact float32 takes 17 digits"
+    for row in each_table(folder / "out.jsonl", "JSONL", 0.3, to_json, cause, polars):
+        yield (
+            replace(row, note=f"{row.note}; Hugging Face is timed on a quarter")
+            if "Hugging Face" in row.peers
+            else row
+        )
 
 
 @case
 def hugging_face(folder):
-    import datasets
+    def on_disk(table, out):
+        return speed(table.nbytes / 1e6, as_hugging_face(table).save_to_disk, out, 2)
 
-    def on_disk(table):
-        return {"Hugging Face": datasets.Dataset(table, fingerprint="benchmark").save_to_disk}
-
-    def hub(table):
-        return {
-            "Hugging Face": lambda out: datasets.Dataset(table, fingerprint="benchmark").to_parquet(out / "a")
-        }
-
-    yield from each_table(folder, "Hugging Face folder", "out", 0.6, on_disk, layout="disk")
-    yield from each_table(folder, "Hub folder", "out", 0.3, hub, layout="hub")
+    out, cause = folder / "out", "both mostly move bytes to the disk; feedline also verifies what it reads"
+    yield from each_table(out, "Hugging Face folder", 0.6, on_disk, cause, layout="disk")
+    yield from each_table(out, "Hub folder", 0.3, to_parquet, ENCODING, limit=bare_encoder, layout="hub")
 
 
 @case
@@ -134,17 +171,19 @@ def arrays(folder):
         with h5py.File(out, "w") as file:
             file.update(columns)
 
-    for name, peer in (("h5", {"h5py": plain}), ("npz", {"NumPy": lambda out: np.savez(out, **columns)})):
-        workload = f"{name}, 50k vectors of 768 float32"
-        yield compare(
-            workload,
-            "MB/s",
-            size,
+    peers = {"h5": {"h5py": plain}, "npz": {"NumPy": lambda out: np.savez(out, **columns)}}
+    causes = {
+        "h5": "the rows are verified, and written in small chunks because their number is not known ahead",
+        "npz": "the rows pass through a temporary file, as a zip file takes one whole column after another",
+    }
+    for name, cause in causes.items():
+        workload, out, ours = (
+            f"{name}, 50k vectors of 768 float32",
             folder / f"out.{name}",
-            lambda out: fl.export(store, out),
-            peer,
-            note=FROM_MEMORY,
+            partial(fl.export, store),
         )
+        row = compare(workload, "MB/s", size, out, ours, peers[name], note=FROM_MEMORY, cause=cause)
+        yield with_disk_limit(row, size, out)
 
 
 @case
