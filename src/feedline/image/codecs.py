@@ -1,8 +1,7 @@
-"""Encoded bytes to pixels: by libjpeg-turbo and kornia-rs for ordinary JPEGs and PNGs, by Pillow for the rest."""
+"""Encoded bytes to pixels of four bytes: by libjpeg-turbo for ordinary JPEGs, and by Pillow for the rest."""
 
 import io
 import re
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -50,41 +49,33 @@ def check_jpeg_complaint(error: ValueError) -> None:
 
 
 def decode_any(content: Array) -> tuple[Array, int]:
-    """`[height, width, 3 or 4]` as stored, and its EXIF orientation. A fourth byte means nothing."""
+    """`[height, width, 4]` as stored, and its EXIF orientation. The fourth byte means nothing."""
     require("PIL.Image", "image", "pillow")
     data = content.tobytes()
     name = next((name for magic, name in _PLUGINS.items() if re.match(magic, data)), None)
     if name is None:
         found = f"it starts with {data[:16]!r}" if data else "it is empty"
         raise Undecodable(f"this is not a JPEG, PNG, WebP, AVIF, GIF, BMP, PPM or TIFF image: {found}")
-    decode_png = require("kornia_rs", "image", "kornia-rs").io.decode_image_png_u8 if name == "Png" else None
     try:
         image = getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")(io.BytesIO(data))
         check_size(*image.size)
-        if decode_png and _is_ordinary_png(image, data):
-            with suppress(Exception):  # It raises nothing narrower. Pillow may take the file, or say why not.
-                return decode_png(data, image.size[::-1], image.mode.lower()), _orientation(image)
         image.load()
-        return _rgb(image), _orientation(image)
+        return _four_bytes(image), _orientation(image)
     except (Undecodable, MemoryError):
         raise
     except Exception as error:  # Pillow raises many kinds of error for damaged files.
         raise Undecodable(f"the {name.upper()} image cannot be decoded: {error}") from None
 
 
-def _is_ordinary_png(image: Any, data: bytes) -> bool:
-    """In colour, and with no EXIF after its pixels, which Pillow would find only by decoding them."""
-    return image.mode in ("RGB", "RGBA") and b"exif" not in data[data.rfind(b"IDAT") :].lower()
-
-
-def _rgb(image: Any) -> Array:
+def _four_bytes(image: Any) -> Array:
     if image.mode.startswith("I;16"):  # Pillow would clip these to 255.
-        return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, axis=2)
+        return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 4, axis=2)
     if image.mode in ("I", "F"):
         raise Undecodable("the image has 32-bit samples, which have no one meaning as bytes")
     if image.mode not in ("RGB", "RGBA"):
         image = image.convert("RGBA" if image.mode in ("P", "PA", "LA") else "RGB")
-    return np.frombuffer(image.tobytes("raw", "RGB"), np.uint8).reshape(image.height, image.width, 3)
+    data = image.tobytes("raw", "RGBA" if image.mode == "RGBA" else "RGBX")
+    return np.frombuffer(data, np.uint8).reshape(image.height, image.width, 4)
 
 
 def _orientation(image: Any) -> int:

@@ -9,16 +9,7 @@ from feedline.batch.arrays import Array, Rows, allocate, offsets_of, to_numpy
 from feedline.image.codecs import Undecodable, check_jpeg_complaint, check_size, decode_any, jpeg_decoder
 from feedline.image.framing import Framing, resize_jobs, upright_sizes
 from feedline.kernels.image_headers import CHANNELS, HEADER_WORDS, HEIGHT, ORIENTATION, read_jpeg_headers
-from feedline.kernels.image_resize import (
-    COLUMNS,
-    OVERREAD,
-    PIXEL_BYTES,
-    PIXELS,
-    TARGET,
-    WIDTH,
-    resize,
-    workspace,
-)
+from feedline.kernels.image_resize import COLUMNS, OVERREAD, PIXELS, TARGET, WIDTH, resize, workspace
 from feedline.settings import limits
 
 _GROUP_BYTES = 1 << 20
@@ -89,17 +80,17 @@ class Pictures:
         sizes = jobs[:, WIDTH : WIDTH + 2]
         sizes[:] = -(-sizes // factors)
 
-        edges, starts, room = _groups(3 * sizes.prod(axis=1))
+        edges, starts, room = _groups(4 * sizes.prod(axis=1))
         arena = allocate((room + OVERREAD,), np.uint8)
-        jobs[:, PIXELS], jobs[:, PIXEL_BYTES] = arena.ctypes.data + starts, 3
+        jobs[:, PIXELS] = arena.ctypes.data + starts
         space = workspace(int(sizes.max()), max(self.out.shape[2:]))
         data, places = self.data.data, arena.data
         each = np.column_stack([rows, self.offsets[rows], self.offsets[rows + 1], starts, sizes]).tolist()
         for first, last in pairwise(edges):
             for row, start, stop, at, width, height in each[first:last]:
                 try:
-                    made = decode_jpeg(data[start:stop], "RGB", False, False, height, width, 1, places[at:])
-                    if made.shape != (height, width, 3):
+                    made = decode_jpeg(data[start:stop], "RGBX", False, False, height, width, 1, places[at:])
+                    if made.shape != (height, width, 4):
                         raise ValueError("the header is ambiguous")
                 except ValueError as complaint:
                     try:
@@ -114,8 +105,7 @@ class Pictures:
         rows, images, orientations = zip(*decoded)
         sizes = np.array([image.shape[1::-1] for image in images])
         jobs, windows = self._plan(np.array(rows), sizes, np.array(orientations))
-        jobs[:, PIXEL_BYTES] = [image.shape[2] for image in images]
-        spans = jobs[:, PIXEL_BYTES] * sizes.prod(axis=1)
+        spans = 4 * sizes.prod(axis=1)
         arena = allocate((int(spans.sum()) + OVERREAD,), np.uint8)
         np.concatenate(images, axis=None, out=arena[:-OVERREAD])
         jobs[:, PIXELS] = arena.ctypes.data + np.cumsum(spans) - spans

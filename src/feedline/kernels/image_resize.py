@@ -1,7 +1,6 @@
 """Resizing with a triangle filter that widens as the picture shrinks, as Pillow's BILINEAR does.
 
-The input has three or four bytes to a pixel. A pixel is blended as one vector of four, whose last is not used.
-The output has three planes.
+The input has four bytes to a pixel, so that one pixel is one vector. The output has three planes.
 """
 
 from typing import Any
@@ -20,8 +19,8 @@ Words = NDArray[np.int64]
 
 # A job is one picture: where its pixels are, and where they go. The steps are in bytes and may be negative,
 # which is how a picture is turned. COLUMNS and ROWS count the output along the input's own axes.
-PIXELS, PIXEL_BYTES, WIDTH, HEIGHT, COLUMNS, ROWS, TARGET, COLUMN_STEP, ROW_STEP = range(9)
-JOB_WORDS = 9
+PIXELS, WIDTH, HEIGHT, COLUMNS, ROWS, TARGET, COLUMN_STEP, ROW_STEP = range(8)
+JOB_WORDS = 8
 
 OVERREAD = 64
 """This many bytes after a picture must be readable."""
@@ -75,19 +74,19 @@ def _blend_rows(_: Any, to: Any, source: Any, stride: Any, weights: Any, taps: A
 
 
 @intrinsic
-def _blend_columns(_: Any, to: Any, line: Any, stride: Any, starts: Any, weights: Any, taps: Any) -> Any:
+def _blend_columns(_: Any, to: Any, line: Any, starts: Any, weights: Any, taps: Any) -> Any:
     """GROUP pixels of four bytes, each the weighted sum of `taps` float pixels of a line from its own start."""
     floats = ir.VectorType(_FLOAT, 4)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        to, line, stride, starts, weights, taps = args
+        to, line, starts, weights, taps = args
         word = taps.type
         firsts = [builder.load(_at(builder, builder.add(starts, word(8 * k)), word)) for k in range(GROUP)]
 
         def terms(tap: Any) -> Any:
             for k, first in enumerate(firsts):
                 values = builder.load(
-                    _at(builder, _plus(builder, line, builder.add(first, tap), stride), floats), align=4
+                    _at(builder, _plus(builder, line, builder.add(first, tap), 16), floats), align=4
                 )
                 yield values, _plus(builder, weights, _plus(builder, tap, taps, k), 4)
 
@@ -103,7 +102,7 @@ def _blend_columns(_: Any, to: Any, line: Any, stride: Any, starts: Any, weights
         )  # Long sums can round up.
         builder.store(builder.trunc(whole, octets), _at(builder, to, octets), align=1)
 
-    return types.void(*[types.int64] * 6), build
+    return types.void(*[types.int64] * 5), build
 
 
 @intrinsic
@@ -156,18 +155,15 @@ def resize(
         width, columns, rows, step = jobs[j, WIDTH], jobs[j, COLUMNS], jobs[j, ROWS], jobs[j, COLUMN_STEP]
         x_taps = _weigh(windows[j, 0], windows[j, 2], width, columns, firsts[0], across)
         y_taps = _weigh(windows[j, 1], windows[j, 3], jobs[j, HEIGHT], rows, firsts[1], down)
-        depth = jobs[j, PIXEL_BYTES]
-        left, right = depth * firsts[0, 0], depth * (firsts[0, columns - 1] + x_taps - 1) + 4
+        left, right = 4 * firsts[0, 0], 4 * (firsts[0, columns - 1] + x_taps)
         starts, x_weights = int64(firsts.ctypes.data), int64(across.ctypes.data)
         for y in range(rows):
-            source = jobs[j, PIXELS] + firsts[1, y] * depth * width
+            source = jobs[j, PIXELS] + firsts[1, y] * 4 * width
             y_weights = int64(down.ctypes.data) + 4 * y * y_taps
             for at in range(left, right, 64):
-                _blend_rows(line + 4 * at, source + at, depth * width, y_weights, y_taps)
+                _blend_rows(line + 4 * at, source + at, 4 * width, y_weights, y_taps)
             for x in range(0, columns, GROUP):
-                _blend_columns(
-                    made + 4 * x, line, 4 * depth, starts + 8 * x, x_weights + 4 * x * x_taps, x_taps
-                )
+                _blend_columns(made + 4 * x, line, starts + 8 * x, x_weights + 4 * x * x_taps, x_taps)
             target = jobs[j, TARGET] + y * jobs[j, ROW_STEP]
             quick = columns & ~15 if step == 1 else 0
             for x in range(0, quick, 16):
