@@ -41,7 +41,8 @@ def falls_short(row):
 
 def remarks(row):
     shown = [row["note"], row.get("cause", "") if falls_short(row) else ""]
-    return ". ".join(remark[0].upper() + remark[1:].rstrip(".") for remark in shown if remark)
+    text = ". ".join(remark[0].upper() + remark[1:].rstrip(".") for remark in shown if remark)
+    return text.replace("Feedline", "feedline")
 
 
 def line(row):

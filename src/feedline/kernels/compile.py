@@ -1,11 +1,13 @@
 """How loops are compiled."""
 
+import gc
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
@@ -23,6 +25,21 @@ class _Cache(FunctionCache):
             del context.refresh
 
 
+def _without_collection(compile: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """The compiler makes many lasting objects, and searching them for garbage takes a tenth of its time."""
+
+    def paused(signature: Any) -> Any:
+        with global_compiler_lock:
+            resume = gc.enable if gc.isenabled() else gc.disable
+            gc.disable()
+            try:
+                return compile(signature)
+            finally:
+                resume()
+
+    return paused
+
+
 def kernel(function: F) -> F:
     """A loop that Python calls: it releases the GIL, and is compiled once and kept on disk.
 
@@ -30,6 +47,7 @@ def kernel(function: F) -> F:
     run `make clean`.
     """
     compiled = numba.njit(**_OPTIONS)(function)
+    compiled.compile = _without_collection(compiled.compile)
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
         compiled._cache = _Cache(function)
     return cast(F, compiled)
