@@ -89,9 +89,9 @@ def _leading(at: int, number: int, count: int, place: int) -> tuple[int, int, in
     """Write the digits above the last `place`, and give what is left to do."""
     if count <= place:
         return at, number, count
-    top = np.int64(np.uint64(number) // _TENS[place])
+    top = int(np.int64(np.uint64(number) // _TENS[place]))
     store64(at, _eight_digits(top) >> 8 * (place + 8 - count))
-    return at + count - place, number - top * np.int64(_TENS[place]), place
+    return at + count - place, number - top * int(np.int64(_TENS[place])), place
 
 
 @inlined
@@ -151,7 +151,7 @@ def write_floats(floats: NDArray[np.int64], ends: NDArray[np.int64], out: int) -
             store8(at, _ZERO)
             at += 1
         else:
-            whole = np.int64(np.uint64(digits) // _TENS[-power])
+            whole = int(np.int64(np.uint64(digits) // _TENS[-power]))
             at, digits = _digits(at, whole, count + power), digits - whole * np.int64(_TENS[-power])
         if power:
             store8(at, _POINT)

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -36,7 +36,7 @@ def check_cancelled() -> None:
         raise _Cancelled
 
 
-def in_order(jobs: Iterable[Callable[[], T]], threads: int | None = None) -> Iterator[T]:
+def in_order(jobs: Iterable[Callable[[], T]], threads: int | None = None) -> Generator[T, None, None]:
     """Run jobs on threads, a few ahead of the consumer. No thread outlives the iteration."""
     threads, stop = threads or thread_count(), threading.Event()
     pending: deque[Future[T]] = deque()
