@@ -133,7 +133,7 @@ class Dataset(Methods["Dataset"]):
     def __getitem__(self, index: Any) -> Any:
         """One row as a dict, unpadded; or several as a Batch."""
         if type(index) is not int:
-            if not hasattr(index, "__index__") or getattr(index, "ndim", 0):
+            if not hasattr(index, "__index__") or getattr(index, "ndim", 0) > 0:
                 return self.batches(Request(self.positions(index)))[0]
             index = operator.index(index)
         size = len(self)

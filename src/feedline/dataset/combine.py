@@ -113,7 +113,8 @@ class Concatenated(Dataset):
         for number, picked in groups(self._owners(rows)):
             part, own = self.parents[number], rows[picked] - self.starts[number]
             while isinstance(part, RowView):
-                part, own = part.parent, part.locate(own)
+                own = part.locate(own)
+                part = part.parent
             located[picked] = own + joint.starts[number]
         return located
 

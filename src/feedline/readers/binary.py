@@ -1,5 +1,6 @@
 """What the readers of binary files share."""
 
+import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -86,6 +87,11 @@ def narrowed(schema: pa.Schema, columns: Sequence[str] | None) -> pa.Schema:
 def with_count(data: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """A batch of no columns, from a file that lacks all that are wanted, must still keep its length."""
     return data if data.num_columns else pa.record_batch({schema.names[0]: pa.nulls(len(data))})
+
+
+def is_joinable(schema: pa.Schema) -> bool:
+    """Joining batches would renumber categories, and Arrow cannot join every encoding."""
+    return not re.search("dictionary<|run_end_encoded<|union<|_view", str(schema.types))
 
 
 def validate(data: pa.RecordBatch) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Array, allocate, from_lengths, from_numpy
+from feedline.batch.arrays import Array, allocate, from_lengths, from_numpy, offsets_from
 from feedline.batch.layouts import Padded
-from feedline.batch.texts import from_buffer, from_bytes, offsets_from
+from feedline.batch.texts import from_buffer, from_bytes
 from feedline.errors import DataError, UnsupportedTypeError
 from feedline.extras import require
 from feedline.kernels import lzf

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Array, from_numpy
+from feedline.batch.arrays import Array, from_numpy, offsets_from
 from feedline.batch.layouts import Padded
 from feedline.batch.padding import real_positions, unpad
-from feedline.batch.texts import from_buffer, offsets_from
+from feedline.batch.texts import from_buffer
 from feedline.batch.types import check_columns
 from feedline.errors import DataError, UnsupportedTypeError
 from feedline.readers.binary import check_row_size

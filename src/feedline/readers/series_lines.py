@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Array, Rows, allocate, from_numpy, from_offsets, to_numpy
-from feedline.batch.texts import offsets_from
+from feedline.batch.arrays import Array, Rows, allocate, from_numpy, from_offsets, offsets_from, to_numpy
 from feedline.errors import RecordError
 from feedline.kernels.series_fields import SKIPPED, split_series
 from feedline.readers.cells.cells import Cells

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from feedline.batch.arrays import Array, Rows, allocate
-from feedline.batch.texts import from_buffer, from_strings, offsets_from
+from feedline.batch.arrays import Array, Rows, allocate, offsets_from
+from feedline.batch.texts import from_buffer, from_strings
 from feedline.errors import BadRows
 from feedline.kernels.whole_files import read_files
 from feedline.source.base import reject_rows

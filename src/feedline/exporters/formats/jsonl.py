@@ -7,9 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.types as is_
 
-from feedline.batch.arrays import Array, Rows, allocate, from_numpy, items_of, offsets_of, to_numpy
+from feedline.batch.arrays import (
+    Array,
+    Rows,
+    allocate,
+    from_numpy,
+    items_of,
+    offsets_from,
+    offsets_of,
+    to_numpy,
+)
 from feedline.batch.retype import conform, retype
-from feedline.batch.texts import from_buffer, from_strings, offsets_from
+from feedline.batch.texts import from_buffer, from_strings
 from feedline.batch.types import is_number, plain_schema, type_name
 from feedline.errors import UnsupportedTypeError
 from feedline.exporters.dense import bytes_of

@@ -1,6 +1,5 @@
 """Arrow IPC files (Feather) and streams."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -14,6 +13,7 @@ from feedline.readers.binary import (
     check_expansion,
     digest_batches,
     expanded,
+    is_joinable,
     joined_schema,
     narrowed,
     parsing,
@@ -27,7 +27,7 @@ from feedline.source.run import in_order
 
 SUFFIXES = (".arrow", ".arrows", ".arrow_file", ".feather", ".ipc", ".stream")
 _MAGIC, _PIECE_BYTES = b"ARROW1", PARTITION_BYTES // 2
-_JOINED, _ENCODED = 16, re.compile("dictionary<|run_end_encoded<|union<|_view")
+_JOINED = 16
 
 
 def read(files: list[InputFile]) -> Source:
@@ -98,9 +98,8 @@ def _joined(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _can_join(data: pa.RecordBatch) -> bool:
-    """Joining would renumber categories, and Arrow cannot join every encoding."""
     size = data.get_total_buffer_size() + len(data)
-    return size < _PIECE_BYTES // 2 // _JOINED and not _ENCODED.search(str(data.schema.types))
+    return size < _PIECE_BYTES // 2 // _JOINED and is_joinable(data.schema)
 
 
 @dataclass

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
@@ -17,6 +17,7 @@ from feedline.batch.types import is_number
 from feedline.errors import DataError
 from feedline.readers.binary import (
     check_expansion,
+    is_joinable,
     joined_schema,
     narrowed,
     parsing,
@@ -196,10 +197,13 @@ class _Groups(Partition):
         count = max(1, min(_FIRST_ROWS, _BLOCK_BYTES * rows // max(self.size, 1)))
         if leaves is None and all(map(is_number, self.schema.types)):  # Their size is known.
             count = max(1, 2 * _BLOCK_BYTES * 8 // sum(kind.bit_width for kind in self.schema.types))
-        for data in reader.iter_batches(count, list(self.groups), leaves, use_threads=self.alone):
+        batches = reader.iter_batches(count, list(self.groups), leaves, use_threads=self.alone)
+        for number, data in enumerate(batches):
             if count <= _FIRST_ROWS:
                 size = data.get_total_buffer_size() + len(data)
-                reader.set_batch_size(max(1, _BLOCK_BYTES * len(data) // size))
+                reader.set_batch_size(fitting := max(1, _BLOCK_BYTES * len(data) // size))
+                if number == 0 and len(data) < rows <= fitting and is_joinable(data.schema):
+                    data = pa.concat_batches([data, *islice(batches, 1)])  # A small file is then one block.
             rows -= len(data)
             yield data
         if rows:

@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from feedline.batch.arrays import Array, Rows, allocate, to_numpy
+from feedline.batch.arrays import Array, Rows, allocate, offsets_from, to_numpy
 from feedline.batch.retype import conform
-from feedline.batch.texts import from_buffer, offsets_from
+from feedline.batch.texts import from_buffer
 from feedline.batch.types import unify_schemas
 from feedline.batch.values import from_values
 from feedline.errors import BadRows
