@@ -1,14 +1,17 @@
 """Running a language's walk from kernels that know no language: it is compiled apart, and called by address."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
+from feedline.kernels.compile import _Cache, _without_collection
 from feedline.kernels.grammar_compile import part
 from feedline.kernels.grammar_walk import ENCODE, MEMORY, MISUSE, OK, ROOT, UNKNOWN, WALK, Walk
 
@@ -30,15 +33,14 @@ def compile_walker(walker: Walker) -> Any:
             if walk.fault == OK:
                 walk.fault = MISUSE
 
-    signature = types.void(numba.from_dtype(WALK))
+    compiled = CFunc(run, ((numba.from_dtype(WALK),), types.void), locals={}, options={})
     # Only our own walkers are kept on disk: Numba would not notice an edit to a user's.
     if is_built_in(walker):
         run.__qualname__ = f"run_{walker.__name__}"
-        try:
-            return numba.cfunc(signature, cache=True)(run)
-        except RuntimeError:  # No folder is writable.
-            pass
-    return numba.cfunc(signature)(run)
+        with suppress(RuntimeError):  # No folder is writable.
+            compiled._cache = _Cache(run)
+    _without_collection(CFunc.compile)(compiled)
+    return compiled
 
 
 @intrinsic
