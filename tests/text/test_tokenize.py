@@ -14,6 +14,12 @@ def tokens(transform, texts=TEXTS):
     return fl.stream({"text": texts}).map(transform).to_arrow()["input_ids"].to_pylist()
 
 
+def own_tokens(tokenizer, texts):
+    """What the library gives by itself. From version 1 on, a tokenizer is compiled first."""
+    ready = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    return [each.ids for each in ready.encode_batch(texts)]
+
+
 @pytest.mark.parametrize(
     "name, hello", [(GPT2, [15496, 11, 995, 0]), (BERT, [101, 7592, 1010, 2088, 999, 102])]
 )
@@ -23,7 +29,7 @@ def test_real_tokenizers(tmp_path, name, hello):
         fl.stream({"text": texts}).as_source().map(fl.text.tokenize("text", name)), tmp_path / "s"
     )
     assert dataset[0]["input_ids"].tolist() == hello and dataset[0]["input_ids"].dtype == np.int32
-    wanted = [each.ids for each in Tokenizer.from_pretrained(name).encode_batch(texts)]
+    wanted = own_tokens(Tokenizer.from_pretrained(name), texts)
     assert dataset.to_arrow().to_pydict() == {"text": texts, "input_ids": wanted}
 
 
