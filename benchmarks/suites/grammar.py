@@ -3,7 +3,7 @@ import random
 import h5py
 import lark
 import numpy as np
-from harness import Row, case, command, files_under, rate, remove, run_program, seconds, sync
+from harness import Row, case, command, first_batch, rate, remove, run_program, seconds, size_of, sync
 
 import feedline as fl
 
@@ -45,7 +45,7 @@ def to_store(codec, path):
 
 
 def store_rate(codec, path, rows):
-    return rows / seconds(lambda: to_store(codec, path), before=lambda: remove(path.with_suffix(".feed")))
+    return rows / seconds(lambda: to_store(codec, path), 2, lambda: remove(path.with_suffix(".feed")))
 
 
 def lark_rate(codec, texts, parser):
@@ -62,7 +62,7 @@ def lark_rate(codec, texts, parser):
 
 @case
 def programs_to_a_store(folder):
-    codec, texts = fl.grammar.programs(), programs(ROWS)
+    codec, texts = fl.grammar.programs(), programs(ROWS // 10) * 10
     path, peers = save(folder, texts), {"Lark LALR, trees only": lark_rate(codec, texts, "lalr")}
     yield Row("1M programs to a store, with masks", "rows/s", store_rate(codec, path, ROWS), peers, 50)
     arguments = "encode", path, folder / "cli.feed", "--grammar", "programs"
@@ -70,11 +70,17 @@ def programs_to_a_store(folder):
     yield Row("1M programs to a store, by the command", "rows/s", ROWS / spent, peers)
     small = rate(lambda: (codec.encode(texts[at : at + 64]) for at in range(0, ROWS, 64)), lambda _: 64, 0.2)
     yield Row("Programs to dense arrays, 64 a call", "rows/s", small, peers)
+    path = save(folder, texts[:1000])
+    yield Row("1,000 programs to a store", "rows/s", store_rate(codec, path, 1000), peers)
+    x = codec.encode(texts[:20_000])[0]
+    yield Row("Dense programs back to strings", "rows/s", len(x) / seconds(lambda: codec.decode(x), 2))
+    logits = x.astype(np.float32)
+    yield Row("Programs sampled from logits", "rows/s", len(x) / seconds(lambda: codec.sample(logits, 0), 2))
 
 
 @case
 def molecules_to_a_store(folder):
-    codec, texts = fl.grammar.molecules(), molecules(ROWS // 4) * 4
+    codec, texts = fl.grammar.molecules(), molecules(ROWS // 10) * 10
     path = save(folder, texts)
     ours = store_rate(codec, path, ROWS)
     yield Row("1M molecules to a store, with masks", "rows/s", ours, target=200_000)
@@ -92,7 +98,7 @@ def batches(name, codec, texts, folder):
         file["x"], file["masks"] = x, masks
     sync(folder / "dense.h5")
     dense = {"dense HDF5": (folder / "dense.h5").stat().st_size / len(texts)}
-    ours = sum(each.stat().st_size for each in files_under(folder / "in.feed")) / len(texts)
+    ours = size_of(folder / "in.feed") / len(texts)
     yield Row(f"Size of stored {name}, text included", "bytes a row", ours, dense, 20)
 
     with h5py.File(folder / "dense.h5") as file:
@@ -108,11 +114,11 @@ def batches(name, codec, texts, folder):
             "h5py, row by row": lambda array, rows: np.stack([array[row] for row in rows.tolist()]),
         }
         peers = {
-            way: rate(lambda read=read: epoch(read), lambda pair: len(pair[0]), 0.25)
+            way: rate(lambda read=read: epoch(read), lambda pair: len(pair[0]), 0.15, 2)
             for way, read in ways.items()
         }
     loader = fl.Loader(stored.map(codec.expand).select(["x", "masks"]), size, shuffle=True)
-    ours = rate(lambda: loader, lambda batch: len(batch["x"]))
+    ours = rate(lambda: loader, lambda batch: len(batch["x"]), 0.2)
     yield Row(f"Shuffled dense {name}, batch {size}", "rows/s", ours, peers, 2)
 
 
@@ -124,3 +130,12 @@ def program_batches(folder):
 @case
 def molecule_batches(folder):
     return batches("molecules", fl.grammar.molecules(), molecules(8_000), folder)
+
+
+@case
+def first_run(folder):
+    cause = "Numba compiles the parser and the grammar's constraints, and the kernels that read, store and shuffle"
+    for name, texts in ("programs", ["v1=sin(v0);return:v1"] * 99), ("molecules", molecules(99)):
+        source = f"fl.read(sys.argv[1]).map((codec := fl.grammar.{name}()).compact())"
+        dense = f"fl.write({source}, sys.argv[2]).map(codec.expand)"
+        yield first_batch(f"a file of {name}", dense, save(folder, texts), folder / name, cause=cause)

@@ -4,29 +4,32 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import Row, case, rate, remove, seconds, sync
+from harness import Row, case, copy_speed, first_batch, rate, remove, seconds, sync
 
 import feedline as fl
 
 TITLE = "Tokens and packs"
 RANDOM = np.random.default_rng(0)
 TOKENIZERS = {"GPT-2": "openai-community/gpt2", "BERT": "google-bert/bert-base-uncased"}
+SAME_TOKENIZER = (
+    "both wait for the same tokenizer, whose results are a Python object a row, read under the GIL"
+)
 
 
-def corpus(size):
+def corpus(size, characters):
     """Python's own sources, which every machine has, cut into documents of about `size` characters."""
     paths = sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py"))
     text = "".join(path.read_text("utf-8", "replace") for path in paths if "-packages" not in str(path))
-    text = (text * 8)[:40_000_000]
+    text = (text * 8)[:characters]
     edges = np.cumsum(RANDOM.integers(1, 2 * size, len(text) // size)).tolist()
     return [text[start:stop] for start, stop in zip([0, *edges], edges)]
 
 
-def tokenising(folder, label, size):
+def tokenising(folder, label, size, characters, cause=SAME_TOKENIZER):
     import datasets
     import tokenizers
 
-    texts, path, out = corpus(size), folder / "text.parquet", folder / "out"
+    texts, path, out = corpus(size, characters), folder / "text.parquet", folder / "out"
     pq.write_table(pa.table({"text": texts}), path, row_group_size=4_000_000 // size, compression="none")
     tokenizer = tokenizers.Tokenizer.from_pretrained(TOKENIZERS[label])
     encode = (
@@ -55,20 +58,21 @@ def tokenising(folder, label, size):
     ours = megabytes / seconds(lambda: fl.write(source, out), before=lambda: remove(out))
     limit = megabytes / min(seconds(lambda step=step: bare(step), 2) for step in (1000, 20_000))
     peer = megabytes / min(seconds(lambda n=n: with_datasets(n), 1, lambda: remove(out)) for n in (None, 2))
-    workload = f"Text to a store of {label} tokens, {size:,} characters a document"
-    note = "making strings, reading the results and writing them share the cores with the tokenizer"
+    workload = f"{megabytes:.2g} MB of text to a store of {label} tokens, {size:,} characters a document"
     name = f"tokenizers {tokenizers.__version__}, results unread"
-    return Row(workload, "MB/s", ours, {"Hugging Face map": peer}, 2, (name, limit), note)
+    return Row(workload, "MB/s", ours, {"Hugging Face map": peer}, 2, (name, limit), cause=cause)
 
 
 @case
 def tokenise_documents(folder):
-    return tokenising(folder, "GPT-2", 4000)
+    return tokenising(folder, "GPT-2", 4000, 40_000_000)
 
 
 @case
 def tokenise_sentences(folder):
-    return tokenising(folder, "BERT", 150)
+    yield tokenising(folder, "BERT", 150, 24_000_000)
+    cause = "half of the time is the same tokenizer, and the rest the fixed cost of writing a store"
+    yield tokenising(folder, "BERT", 150, 200_000, cause)
 
 
 def token_table(lengths):
@@ -94,13 +98,13 @@ def packed_batches(folder):
 
     def ours(split, columns=("input_ids", "position_ids", "segment_ids")):
         packs = fl.text.pack(stored, "input_ids", length, split, seed=0).select(columns)
-        return rate(fl.Loader(packs, size, shuffle=True).__iter__, tokens)
+        return rate(fl.Loader(packs, size, shuffle=True).__iter__, tokens, 0.25)
 
     def with_grain(packer, **options):
         """Over documents that are already in memory, which flatters it."""
         source = grain.MapDataset.source(rows).shuffle(0).to_iter_dataset(grain.ReadOptions(0, 0))
         return rate(
-            lambda: packer(source, length_struct={"input_ids": length}, **options).batch(size), tokens
+            lambda: packer(source, length_struct={"input_ids": length}, **options).batch(size), tokens, 0.2, 2
         )
 
     cache = Cache(str(folder / "litdata"), chunk_bytes="64MB", item_loader=litdata.TokensLoader())
@@ -117,19 +121,36 @@ def packed_batches(folder):
         loader = torch.utils.data.DataLoader(
             blocks, size, num_workers=workers, persistent_workers=workers > 0
         )
-        return rate(lambda: loader, tokens)
+        return rate(lambda: loader, tokens, 0.3, 2)
 
     peers = {
         "Grain": with_grain(grain.experimental.ConcatThenSplitIterDataset),
         "LitData": max(map(with_litdata, (0, 2))),
     }
-    yield Row("Shuffled packs of 1,024 tokens, batch 32", "tokens/s", ours(True, ["input_ids"]), peers, 5)
-    note = "three arrays, where LitData gives the tokens alone"
-    yield Row("The same with positions and segments", "tokens/s", ours(True), peers, 5, note=note)
+    copy = copy_speed() / 4
+    cause = "the time goes to reading scattered documents from memory and writing the batches"
+    own, limit = ours(True, ["input_ids"]), ("a memory copy", copy)
+    yield Row("Shuffled packs of 1,024 tokens, batch 32", "tokens/s", own, peers, 5, limit, cause=cause)
+    note, limit = "three arrays, where LitData gives the tokens alone", (limit[0], copy / 3)
+    yield Row("The same with positions and segments", "tokens/s", ours(True), peers, 5, limit, note, cause)
     best = max(
         with_grain(grain.experimental.BestFitPackIterDataset, num_packing_bins=bins) for bins in (32, 256)
     )
     yield Row("The same with whole documents, by best fit", "tokens/s", ours(False), {"Grain": best}, 5)
+
+    table = token_table(RANDOM.integers(1, 32, 20_000))
+    stored = fl.write(table, folder / "short")
+    rows = [{"input_ids": each.values.to_numpy()} for each in table["input_ids"]]
+    peer = {"Grain": with_grain(grain.experimental.ConcatThenSplitIterDataset)}
+    yield Row("Such packs, split, of 20k documents of 16 tokens", "tokens/s", ours(True), peer, 5)
+
+
+@case
+def first_run(folder):
+    fl.write(token_table(RANDOM.integers(1, 100, 99)), folder / "store")
+    packs = "fl.text.pack(fl.open(sys.argv[1]), ['input_ids', 'labels'], 128, split=False, seed=0)"
+    cause = "Numba compiles the kernels that plan, find and fill the packs"
+    return first_batch("stored tokens, packed,", packs, folder / "store", cause=cause)
 
 
 @case
