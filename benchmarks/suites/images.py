@@ -95,8 +95,8 @@ def beside_batched(workload, view, pixels, batch_size, duration, **steps):
     loader = fl.Loader(view, batch_size, shuffle=True, output="torch")
     own = epoch_rate(loader, duration)
     peer = {"batched PyTorch in memory": epoch_rate(Batched(pixels, batch_size, **steps), duration)}
-    limit = "a memory copy", copy_speed() / view[0]["image"].nbytes
-    cause = "both are bound by memory: they gather each batch, and then pass over it again"
+    limit = "a memory copy within the cache", copy_speed() / view[0]["image"].nbytes
+    cause = "each step writes a new batch after the gather, where PyTorch flips and scales in place"
     return Row(workload, "images/s", own, peer, 2, limit, cause=cause)
 
 

@@ -129,7 +129,7 @@ def packed_batches(folder):
     }
     copy = copy_speed() / 4
     cause = "the time goes to reading scattered documents from memory and writing the batches"
-    own, limit = ours(True, ["input_ids"]), ("a memory copy", copy)
+    own, limit = ours(True, ["input_ids"]), ("a memory copy within the cache", copy)
     yield Row("Shuffled packs of 1,024 tokens, batch 32", "tokens/s", own, peers, 5, limit, cause=cause)
     note, limit = "three arrays, where LitData gives the tokens alone", (limit[0], copy / 3)
     yield Row("The same with positions and segments", "tokens/s", ours(True), peers, 5, limit, note, cause)
