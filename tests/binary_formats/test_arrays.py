@@ -153,6 +153,14 @@ def test_hdf5_does_not_read_other_files(tmp_path):
         fl.read(tmp_path / "a.h5")
 
 
+def test_hdf5_group_that_is_a_link_to_another_file(tmp_path):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["train/x"] = np.arange(50)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["linked"], file["filler"] = h5py.ExternalLink("other.h5", "train"), np.ones(5000)
+    assert fl.read(tmp_path / "a.h5", group="linked").to_arrow()["x"].to_pylist() == list(range(50))
+
+
 def test_hdf5_with_several_workers_while_the_parent_has_it_open(tmp_path, monkeypatch):
     monkeypatch.setenv("FEEDLINE_THREADS", "4")
     rows = np.repeat(np.arange(40_000), 128).reshape(-1, 128)

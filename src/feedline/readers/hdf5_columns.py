@@ -30,6 +30,8 @@ class Contiguous:
         start, dtype, size = dataset.id.get_offset(), dataset.dtype, dataset.nbytes
         if start is None or dtype.kind not in "iuf" or dataset.id.get_storage_size() != size:
             return None
+        if type(file) is InputFile and dataset.file.filename != file.location:  # Its group is a link.
+            return None
         is_standard = dataset.id.get_type() == require("h5py.h5t", "hdf5").py_create(dtype)
         is_whole = start + size <= file.size
         return Contiguous(Header(dataset.shape, dtype), start) if is_standard and is_whole else None
