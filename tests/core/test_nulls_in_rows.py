@@ -41,3 +41,11 @@ def test_a_function_of_rows_keeps_the_types(holes):
 def test_a_function_of_rows_can_still_widen_a_column(holes):
     found = holes.map(lambda row: {"vector": [0.1, None]}, rows=True).to_arrow()
     assert found["vector"].to_pylist() == [[0.1, None]] * 4
+
+
+@pytest.mark.parametrize("widen", [float, np.float64])
+def test_nulls_do_not_undo_a_change_of_type(holes, widen):
+    def widened(row):
+        return {"score": None if row["score"] is None else widen(row["score"])}
+
+    assert holes.map(widened, rows=True).to_arrow()["score"].type == pa.float64()

@@ -12,6 +12,7 @@ import pyarrow as pa
 from feedline.batch.arrays import Array, from_lengths, from_numpy, is_numeric
 from feedline.batch.frameworks import as_numpy, framework_of
 from feedline.batch.retype import CAST_ERRORS, to_plain
+from feedline.batch.types import numeric
 from feedline.errors import UnsupportedTypeError
 
 _SHAPE, _DTYPE = attrgetter("shape"), attrgetter("dtype")
@@ -50,9 +51,12 @@ def from_values(name: str, values: Any, stack: bool = False) -> pa.Array:
 def with_nulls(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
     """Numeric rows back in the type that they came from, if some hold nulls and no value changes by it.
 
-    Such a row is None or a Python list, so that it cannot tell its type itself.
+    Such a row is None or a Python list, so that it cannot tell its type itself. The others can, and must agree.
     """
-    if not any(value is None or type(value) is list for value in values):
+    form, typed = numeric(kind), [value for value in values if value is not None and type(value) is not list]
+    if form is None or len(typed) == len(values):
+        return None
+    if not all(isinstance(value, np.ndarray | np.generic) and value.dtype == form.dtype for value in typed):
         return None
     plain = [value.tolist() if isinstance(value, np.ndarray | np.generic) else value for value in values]
     with suppress(*CAST_ERRORS, ValueError, TypeError, OverflowError):
