@@ -15,7 +15,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-class _Cache(FunctionCache):
+class QuickCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import its whole compiler, and SciPy. Compiled code needs only the runtime."""
         context.refresh = lambda: rtsys.initialize(context)  # Numba holds its compiler's lock meanwhile.
@@ -25,7 +25,7 @@ class _Cache(FunctionCache):
             del context.refresh
 
 
-def _without_collection(compile: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def without_collection(compile: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """The compiler makes many lasting objects, and searching them for garbage takes a tenth of its time."""
 
     def paused(signature: Any) -> Any:
@@ -47,9 +47,9 @@ def kernel(function: F) -> F:
     run `make clean`.
     """
     compiled = numba.njit(**_OPTIONS)(function)
-    compiled.compile = _without_collection(compiled.compile)
+    compiled.compile = without_collection(compiled.compile)
     with suppress(RuntimeError):  # Neither the install nor the user's cache folder is writable.
-        compiled._cache = _Cache(function)
+        compiled._cache = QuickCache(function)
     return cast(F, compiled)
 
 

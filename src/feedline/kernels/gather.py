@@ -90,7 +90,8 @@ def resolve(
     `runs[run, 0]` gets each row's address (in bits for BITS, 0 if all are set), and `runs[run, 1]` its items.
     The last of `runs` is room to work in. If `announce` is 1, each op first asks the disk for all its rows.
     """
-    n, places, announced = len(rows), runs[len(runs) - 1], 0
+    n, places = len(rows), runs[len(runs) - 1]
+    announced = n - n  # With a literal 0, Numba would compile `_announce` twice.
     for i in range(n):  # Short loops let the processor overlap the searches of many rows.
         places[0, i] = _search(starts, count, rows[i])
     for i in range(n):

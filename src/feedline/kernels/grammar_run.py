@@ -11,7 +11,7 @@ from numba import types
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
-from feedline.kernels.compile import _Cache, _without_collection
+from feedline.kernels.compile import QuickCache, without_collection
 from feedline.kernels.grammar_compile import part
 from feedline.kernels.grammar_walk import ENCODE, MEMORY, MISUSE, OK, ROOT, UNKNOWN, WALK, Walk
 
@@ -38,8 +38,8 @@ def compile_walker(walker: Walker) -> Any:
     if is_built_in(walker):
         run.__qualname__ = f"run_{walker.__name__}"
         with suppress(RuntimeError):  # No folder is writable.
-            compiled._cache = _Cache(run)
-    _without_collection(CFunc.compile)(compiled)
+            compiled._cache = QuickCache(run)
+    without_collection(CFunc.compile)(compiled)
     return compiled
 
 
