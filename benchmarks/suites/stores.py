@@ -1,15 +1,25 @@
 """Writing, opening and checking stores, and starting up."""
 
 import base64
-import os
 import subprocess
 import sys
-import tempfile
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from harness import Row, case, command, disk_speed, evict, files_under, remove, run_program, seconds, sync
+from harness import (
+    Row,
+    case,
+    command,
+    disk_speed,
+    evict,
+    files_under,
+    first_batch,
+    remove,
+    run_program,
+    seconds,
+    sync,
+)
 from suites._loaders import LIBRARIES, RANDOM, as_table, length
 
 import feedline as fl
@@ -112,14 +122,11 @@ def start_up(folder):
     yield Row("The same, beside a peer", "ms", ours, theirs, 2)
     yield Row("`feedline --help`", "s", seconds(lambda: command("--help"), 5), target=0.2)
 
-    def first_batch(program, path):
-        return min(run_program(program, path)[0] for _ in range(3))
-
     fl.write(columns, folder / "small")
     yield Row(
         "New process to first batch, kernels cached",
         "s",
-        first_batch(FIRST_BATCH, folder / "small"),
+        min(run_program(FIRST_BATCH, folder / "small")[0] for _ in range(3)),
         target=1,
     )
     for name in ("info", "show", "verify"):
@@ -133,14 +140,10 @@ def first_run(folder):
     """An empty kernel cache, as after an install."""
     fl.write({"x": np.ones((99, 4)), "tokens": [[1] * row for row in range(99)]}, folder / "store")
     (folder / "rows.csv").write_text("x,y\n" + "0.5,1\n" * 99)
-    convert = "import sys, feedline as fl; fl.write(fl.read(sys.argv[1] + '/../rows.csv'), sys.argv[1], 'overwrite'); "
-    for workload, program in (("a store", FIRST_BATCH), ("a CSV file", convert + FIRST_BATCH)):
-        with tempfile.TemporaryDirectory() as cache:
-            os.environ["NUMBA_CACHE_DIR"] = cache
-            took = run_program(program, folder / "store")[0]
-        yield Row(
-            f"First run after install, from {workload} to a batch, compiling included", "s", took, target=5
-        )
+    yield first_batch("a store", "fl.open(sys.argv[1])", folder / "store")
+    yield first_batch(
+        "a CSV file", "fl.write(fl.read(sys.argv[1]), sys.argv[2])", folder / "rows.csv", folder / "csv"
+    )
 
 
 def region_file(path, size):
