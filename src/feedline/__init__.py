@@ -6,7 +6,7 @@ Names load on first use, so that `feedline --help` does not wait for NumPy, Arro
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Base64": "readers.base64",
