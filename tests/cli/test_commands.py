@@ -35,6 +35,13 @@ def test_convert_info_show_verify(cli, table, tmp_path):
     assert cli("verify", store).returncode == 0
 
 
+def test_letters_that_the_terminal_lacks_are_spelt_out(python, tmp_path):
+    fl.write({"name": ["Zoë"]}, tmp_path / "store")
+    program = "from feedline.cli import main; raise SystemExit(main())"
+    shown = python(program, "show", tmp_path / "store", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert r"'Zo\xeb'" in shown
+
+
 def test_a_store_can_be_converted_again_appended_to_and_exported(cli, table, tmp_path):
     import pyarrow.parquet as pq
 

@@ -7,6 +7,7 @@ Each public module here is a command. Its docstring's first line is its help, an
 import argparse
 import atexit
 import gc
+import io
 import os
 import pkgutil
 import sys
@@ -36,10 +37,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
-    if (
-        argv is None
-    ):  # The process ends with the command, and its last search for garbage takes a sixth of it.
-        atexit.register(gc.freeze)
+    if argv is None:  # The process is the command's own.
+        atexit.register(gc.freeze)  # Its last search for garbage takes a sixth of a short command.
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Data may have letters that the terminal lacks.
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = args.run(args)
         sys.stdout.flush()
