@@ -122,8 +122,8 @@ class Report:
         picks = self._matching.left[rows], self._matching.right[rows]
         return list(zip(*(names.take(from_numpy(own)).to_pylist() for names, own in zip(self._names, picks))))
 
-    def summary(self, contents: bool = True) -> str:
-        """Counts, sample pairs, near misses and, if `contents`, suspect contents."""
+    def __str__(self) -> str:
+        """Counts, sample pairs, near misses and suspect contents."""
         counts = dict(zip(STATUSES, (self.matched, self.unmatched, self.ambiguous, self.rejected)))
         table = [["", *self._labels], ["rows", *(f"{len(names):,}" for names in self._names)]]
         table += [[status, *(f"{count:,}" for count in each.values())] for status, each in counts.items()]
@@ -136,15 +136,12 @@ class Report:
             examples = [(each["left"], each["right"]) for each in self.near_misses if each["cause"] == cause]
             hint = " (key='name' or --key name pairs these)" * (cause == "folder" and self._key == "path")
             lines += _section(f"near misses, {cause}: {count:,}{hint}", examples[:3])
-        for problem, rows in self._problems().items() if contents else ():
+        for problem, rows in self._problems().items():
             lines += _section(f"content {problem}: {len(rows):,}", self._pair_names(rows[:3]))
         if self.rejects:
             lines += [f"bad records skipped: {len(self.rejects):,}"]
             lines += [f"  {RecordError(**reject)}" for reject in self.rejects]
         return "\n".join(lines)
-
-    def __str__(self) -> str:
-        return self.summary()
 
     def __repr__(self) -> str:
         return (

@@ -10,7 +10,7 @@ from feedline.readers.cells.cells import Cells
 from feedline.readers.cells.faults import Fault, first_faults
 from feedline.readers.textfile import CR, TextFile, TextRange
 from feedline.source.files import InputFile
-from feedline.source.partition import Block, Partition, Reject, raise_error
+from feedline.source.partition import Block, Partition, Reject
 
 SCHEMA = pa.schema([("text", pa.large_string())])
 
@@ -49,12 +49,3 @@ class Lines(TextRange, Partition):
 def line_partitions(file: InputFile, encoding: str = "utf-8") -> list[Lines]:
     text = TextFile(file, encoding)
     return [Lines(text, start, stop) for start, stop in text.ranges(text.head()[1])]
-
-
-def numbered_lines(
-    file: InputFile, encoding: str = "utf-8", reject: Reject = raise_error
-) -> Iterator[tuple[int, str]]:
-    """Each line with its number, from 1."""
-    text = TextFile(file, encoding)
-    for run, lines in Lines(text, text.head()[1], None).numbered(reject):
-        yield from zip((lines + 1).tolist(), run.to_pylist())
