@@ -4,8 +4,9 @@ import sys
 
 import feedline as fl
 
+lines = fl.read(sys.argv[1:] or sys.exit(__doc__), format="text")
 codec = fl.grammar.programs()  # Or molecules(), or Codec("my.grammar", max_steps=100).
-steps = fl.write(fl.read(sys.argv[1:], format="text").map(codec.compact("text")), "programs.feed")
+steps = fl.write(lines.map(codec.compact("text")), "programs.feed", mode="overwrite")
 dense = steps.map(codec.expand).select(["x", "masks"])
 fl.export(dense.shuffle(0).rename({"x": "x_train", "masks": "masks_train"}), "programs.h5", mode="overwrite")
 

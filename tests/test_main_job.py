@@ -59,6 +59,15 @@ def test_cifar_records(shared, tmp_path):
     assert [[row["label"], *row["image"].transpose(1, 2, 0).ravel()] for row in rows] == expected.tolist()
 
 
+def test_the_grammar_example_runs_again_on_other_programs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["", "programs.txt"])
+    for program in ("v1=v0-1;return:v1", "v3=sin(v0);return:v3"):
+        Path("programs.txt").write_text(program)
+        runpy.run_path(Path(__file__).parents[1] / "examples/grammar_dumps.py")
+        assert capsys.readouterr().out == f"(1, 80, 57) (1, 80, 57) {[program]}\n"
+
+
 def test_the_partitioning_example(shared, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
