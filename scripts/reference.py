@@ -52,7 +52,8 @@ def argument(action):
     value = "|".join(action.choices) if action.choices else action.metavar or action.dest.upper()
     value = " ".join(value) if isinstance(value, tuple) else value + "..." * (action.nargs == "+")
     words = [*action.option_strings[-1:], *[value] * (action.nargs != 0)]
-    return f"| `{' '.join(words).replace('|', chr(92) + '|')}` | {action.help or ''} |"
+    meaning = (action.help or "") % vars(action)
+    return f"| `{' '.join(words).replace('|', chr(92) + '|')}` | {meaning} |"
 
 
 def commands():
