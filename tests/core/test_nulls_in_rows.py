@@ -49,3 +49,20 @@ def test_nulls_do_not_undo_a_change_of_type(holes, widen):
         return {"score": None if row["score"] is None else widen(row["score"])}
 
     assert holes.map(widened, rows=True).to_arrow()["score"].type == pa.float64()
+
+
+@pytest.mark.parametrize("change", [str, bool, np.float32])
+def test_a_run_of_nulls_does_not_decide_the_type(tmp_path, change):
+    values = [None] * 1500 + [1, 2] + [None] * 1500
+    changed = fl.write({"x": values}, tmp_path / "store").map(
+        lambda row: {"x": None if row["x"] is None else change(row["x"])}, rows=True
+    )
+    expected = pa.array([None if value is None else change(value) for value in values])
+    for rows in (changed, fl.write(changed, tmp_path / "changed")):
+        assert rows.to_arrow()["x"].combine_chunks().equals(expected)
+
+
+def test_a_functions_own_lists_have_one_type_with_or_without_nulls(tmp_path):
+    dataset = fl.write(pa.table({"x": pa.array([[1], None], pa.list_(pa.int8()))}), tmp_path / "store")
+    ended = dataset.map(lambda row: {"x": [2] if row["x"] is None else [*row["x"].tolist(), 2]}, rows=True)
+    assert ended[:1]["x"].dtype == ended[:]["x"].dtype == np.int64

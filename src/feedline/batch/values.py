@@ -51,9 +51,9 @@ def from_values(name: str, values: Any, stack: bool = False) -> pa.Array:
 def with_nulls(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
     """Numeric rows back in the type that they came from, if some hold nulls and no value changes by it.
 
-    Such a row is None or a Python list, so that it cannot tell its type itself. The others can, and must agree.
+    Such a row is None or a list with None in it, so it cannot tell its type itself. The others can, and must agree.
     """
-    form, typed = numeric(kind), [value for value in values if value is not None and type(value) is not list]
+    form, typed = numeric(kind), [value for value in values if not _holds_null(value)]
     if form is None or len(typed) == len(values):
         return None
     if not all(isinstance(value, np.ndarray | np.generic) and value.dtype == form.dtype for value in typed):
@@ -64,6 +64,10 @@ def with_nulls(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
         if repr(array.to_pylist()) == repr(plain):  # Unlike ==, this matches NaN, and tells 1 from 1.0.
             return array
     return None
+
+
+def _holds_null(value: Any) -> bool:
+    return value is None or (type(value) is list and any(map(_holds_null, value)))
 
 
 def _from_sequence(values: list[Any], stack: bool) -> pa.Array:

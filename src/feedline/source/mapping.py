@@ -208,7 +208,7 @@ def marked(chunk: Chunk) -> Rows:
 def _listed(name: str, values: Any, before: Column | None, rows: bool = False) -> Column:
     """A sequence as a column. `before` is the column that it replaces, whose type it keeps if it can."""
     kind = None if before is None or isinstance(before, Pieces) else to_arrow(name, before[:0]).type
-    if rows and kind is not None and numeric(plain_type(kind)) and _has_nulls(before):
+    if rows and kind is not None and numeric(plain_type(kind)) and _has_nulls(before) and _shows_type(values):
         same = with_nulls(values, plain_type(kind))
         if same is not None:
             return same
@@ -231,6 +231,11 @@ def _has_nulls(column: Any) -> bool:
     if not isinstance(column, pa.Array):
         return False
     return bool(column.null_count) or _has_nulls(getattr(column, "values", None))
+
+
+def _shows_type(value: Any) -> bool:
+    """Nulls alone do not: the function may give the other rows any type."""
+    return any(map(_shows_type, value)) if type(value) is list else value is not None
 
 
 def _join(name: str, parts: list[Any]) -> Column:
