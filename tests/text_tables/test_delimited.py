@@ -317,6 +317,14 @@ def test_only_selected_columns_are_converted_unless_bad_rows_are_skipped(save, t
     assert fl.write(chosen, tmp_path / "out", on_error="skip")[:]["tag"] == ["a"]
 
 
+@pytest.mark.parametrize("late", ["01/31/2024", "unknown"])
+def test_a_selected_date_follows_another_column_only_if_all_its_rows_agree(save, late):
+    content = "sure,unsure\n" + "31/01/2024,01/02/2024\n" * 50_000
+    assert fl.read(save(content)).select(["unsure"]).to_arrow()[0][0].as_py() == date(2024, 2, 1)
+    with pytest.raises(fl.RecordError, match="two ways"):
+        fl.read(save(content + f"{late},01/02/2024\n")).select(["unsure"]).to_arrow()
+
+
 @pytest.mark.parametrize(
     "cell, form, expected",
     [

@@ -13,7 +13,7 @@ from feedline.kernels.fields import OPEN_QUOTE, WRONG_COUNT
 from feedline.readers.cells.cells import Cells
 from feedline.readers.cells.convert import Rule, Tensors, convert, needed
 from feedline.readers.cells.faults import Fault, first_faults, quoted
-from feedline.readers.cells.readings import compute
+from feedline.readers.cells.readings import TEXT, Reading, compute
 from feedline.readers.delimited.options import Options
 from feedline.readers.delimited.records import Dialect, Misshapen, Records, split
 from feedline.readers.textfile import TextRange, Window, window_bytes
@@ -111,9 +111,7 @@ class Part(Shape, Partition):
     def read(self, reject: Reject, columns: Sequence[str] | None = None) -> Iterator[Block]:
         schema = needed(columns, reject, self.schema)
         kept = [self.kept[self.schema.get_field_index(name)] for name in schema.names]
-        counts = (rule.count for rule in self.rules.values() if isinstance(rule, Tensors))
-        unwanted = set(self.kept).difference(kept, counts)
-        rules = {field: rule for field, rule in self.rules.items() if field not in unwanted}
+        rules = self._rules_for(kept)
         for cells, lines, misshapen in self.records(window_bytes(len(rules))):
             faults: list[Fault] = []
             arrays = convert(cells, rules, self.guessed, faults)
@@ -130,6 +128,16 @@ class Part(Shape, Partition):
             if len(cells):
                 data = pa.RecordBatch.from_arrays([arrays[field] for field in kept], schema=schema)
                 yield Block(data, self.locator(lines))
+
+    def _rules_for(self, kept: list[int]) -> dict[int, Rule]:
+        """Those of the fields `kept`, and of the others on which they depend."""
+        counts = (rule.count for rule in self.rules.values() if isinstance(rule, Tensors))
+        unwanted = set(self.kept).difference(kept, counts)
+        readings = {field: rule for field, rule in self.rules.items() if isinstance(rule, Reading)}
+        # A guess such as day-first may follow other columns, whose later rows can overturn it.
+        if self.guessed and any(readings[field].convention for field in readings.keys() & kept):
+            unwanted -= {field for field, rule in readings.items() if rule.type != TEXT.type}
+        return {field: rule for field, rule in self.rules.items() if field not in unwanted}
 
     def _values(self, faults: list[Fault], lines: Array) -> Iterator[tuple[int, str | None, str]]:
         for row, column, reason in first_faults(faults) if faults else ():
