@@ -106,6 +106,15 @@ def test_a_size_in_a_short_pickle_takes_no_memory(tmp_path, opcode):
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.5 * before + 200_000
 
 
+@pytest.mark.parametrize(
+    "content, reason", [(b"\x80\x02}q\x00", "cut short"), (b"\x80\x02<html>", "damaged")]
+)
+def test_a_broken_pickle_says_how(tmp_path, content, reason):
+    (tmp_path / "data_batch_1").write_bytes(content)
+    with pytest.raises(DataError, match=f"data_batch_1.*{reason}"):
+        fl.read(tmp_path / "data_batch_1").to_arrow()
+
+
 def test_a_pickle_of_something_else(tmp_path):
     (tmp_path / "data_batch_1").write_bytes(pickle.dumps({"data": [1], "labels": [1]}))
     with pytest.raises(DataError, match=r"uint8 \[n, 3072\]"):

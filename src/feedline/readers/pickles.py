@@ -16,6 +16,9 @@ import pyarrow as pa
 from feedline.errors import DataError
 from feedline.settings import limits
 
+_REASONS: dict[type, str] = {EOFError: "it is cut short", KeyError: "it is damaged"}
+"""For the unpickler's errors whose own text is empty, or a bare number."""
+
 
 def load_pickle(content: bytes | pa.Buffer, path: str) -> Any:
     """Dicts, lists, tuples, numbers, text, bytes and NumPy arrays. Python 2's `str` becomes text."""
@@ -23,7 +26,8 @@ def load_pickle(content: bytes | pa.Buffer, path: str) -> Any:
         stream = io.BufferedReader(pa.BufferReader(content))  # It copies arrays without the GIL.
         return _resolve(_Unpickler(stream, encoding="latin1").load(), {}, 0)
     except Exception as error:  # A damaged pickle can raise nearly anything.
-        raise DataError(f"{path} is not a pickle of plain data and arrays: {error}") from None
+        reason = _REASONS.get(type(error), error)
+        raise DataError(f"{path} is not a pickle of plain data and arrays: {reason}") from None
 
 
 class _Dtype:
