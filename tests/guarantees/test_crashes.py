@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+import feedline as fl
+
 WRITES = ["create", "overwrite", "append"]
 EXPORTS = [f"overwrite:{kind}" for kind in ("h5", "parquet", "jsonl", "npz", "shards", "huggingface")]
 
@@ -41,3 +43,16 @@ def test_kills_at_random_moments(tmp_path):
 @pytest.mark.parametrize(("fault", "count"), [("kill", 1), ("full", 1), ("interrupt", 1), ("random", 200)])
 def test_every_fault_in_every_job(tmp_path, job, fault, count):
     assert crash(tmp_path, job, fault, count) >= 3
+
+
+def test_an_append_that_makes_the_store_syncs_the_note_that_stops_a_repeat(tmp_path, monkeypatch):
+    synced, was_synced, replace = set(), {}, os.replace
+
+    def watched(source, target):
+        was_synced[os.path.basename(target)] = os.stat(source).st_ino in synced
+        replace(source, target)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(os, "replace", watched)
+    fl.write({"x": [1]}, tmp_path / "store", mode="append")
+    assert was_synced[".publishing"]

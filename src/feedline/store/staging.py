@@ -36,8 +36,9 @@ class Staging(contextlib.AbstractContextManager["Staging"]):
 
     def publish(self, manifest: Manifest) -> None:
         content = manifest.encode()
-        # Only where there is a store already could a rerun do harm without it.
-        self._put(INTENT, content.partition(b"\n")[0], durable=self.storage.size(manifests.NAME) is not None)
+        # Without it, a rerun could do harm only if it appends, or if there is a store already.
+        durable = manifest.writes[-1]["append"] or self.storage.size(manifests.NAME) is not None
+        self._put(INTENT, content.partition(b"\n")[0], durable)
         self._move_in(manifest)
         if missing := set(manifest.file_names()) - set(self._stored_files()):
             raise DestinationError(
