@@ -43,6 +43,9 @@ def run_case(suite, name):
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{suite}.{name}.json").write_text(json.dumps(rows))
     print("\n".join(table.lines(rows)), flush=True)
+    for row in rows:
+        if table.falls_short(row) and not row["cause"]:
+            print(f"{suite}.{name} falls short and gives no cause: {row['workload']}", file=sys.stderr)
 
 
 def main():
