@@ -35,11 +35,18 @@ def as_numpy(value: Any) -> Array:
     return array
 
 
+def upload(tensor: Any, device: Any) -> Any:
+    """A PyTorch tensor on `device`. A copy to CUDA is queued, where a plain `to` would wait for all earlier work."""
+    if device.type == "cuda" and tensor.is_cpu:
+        tensor = tensor.pin_memory()  # PyTorch holds on to a pinned block until the copy from it is over.
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def like(array: Array, model: Any) -> Any:
     """`array` in the framework of `model`, and on its device."""
     framework = framework_of(model)
     if framework == "torch":
-        return sys.modules["torch"].from_numpy(array).to(model.device)
+        return upload(sys.modules["torch"].from_numpy(array), model.device)
     return sys.modules["jax"].numpy.asarray(array) if framework == "jax" else array
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from feedline.batch.batch import Batch, register_with_jax
 from feedline.batch.chunk import with_lists
-from feedline.batch.frameworks import converter
+from feedline.batch.frameworks import converter, upload
 from feedline.errors import UsageError
 from feedline.extras import require
 
@@ -61,12 +61,9 @@ class Output:
                         batch[name] = convert(name, value)
         if self._stream is not None:
             with self._torch.cuda.device(self.device), self._torch.cuda.stream(self._stream):
-                return [batch.with_arrays(self._upload) for batch in batches], self._stream.record_event()
+                moved = [batch.with_arrays(lambda _, each: upload(each, self.device)) for batch in batches]
+                return moved, self._stream.record_event()
         return batches if self.device is None else [batch.to(self.device) for batch in batches], None
-
-    def _upload(self, name: str, tensor: Any) -> Any:
-        # PyTorch's allocator holds on to a pinned block until the copy from it is over.
-        return (tensor.pin_memory() if tensor.is_cpu else tensor).to(self.device, non_blocking=True)
 
     def hand_over(self, batches: list[Any], ready: Any) -> Iterable[Any]:
         """The finished batches. Call it on the training thread."""

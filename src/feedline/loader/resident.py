@@ -8,6 +8,7 @@ import numpy as np
 from feedline.batch.arrays import Rows
 from feedline.batch.batch import Batch
 from feedline.batch.chunk import Request
+from feedline.batch.frameworks import upload
 from feedline.dataset.base import Dataset
 from feedline.errors import UsageError
 from feedline.extras import require
@@ -34,10 +35,7 @@ class Resident:
                 self._columns[name][start : start + len(own)] = tensor
 
     def batches(self, request: Request) -> list[Batch]:
-        places = self._torch.from_numpy(np.searchsorted(self._rows, request.rows))
-        # Only a pinned block is sure to be kept until the copy from it is over.
-        is_cuda = self._device.type == "cuda"
-        places = (places.pin_memory() if is_cuda else places).to(self._device, non_blocking=is_cuda)
+        places = upload(self._torch.from_numpy(np.searchsorted(self._rows, request.rows)), self._device)
         sizes = np.diff(request.bounds).tolist()
         pieces = [self._gather(column, places).split(sizes) for column in self._columns.values()]
         batches = [Batch(zip(self._columns, values)) for values in zip(*pieces)]
