@@ -28,6 +28,17 @@ def test_workers_give_the_loaders_own_epochs(dataset, context, workers, persiste
             assert found.seeds.tolist() == expected.seeds.tolist()
 
 
+@pytest.mark.parametrize("context", [None, "spawn"])
+def test_workers_that_are_not_forked_start_in_a_new_program(dataset, python, context):
+    program = f"""
+import sys, torch, feedline as fl
+loader = fl.Loader(fl.open(sys.argv[1]), 5, shuffle=True)
+wrapped = torch.utils.data.DataLoader(loader, None, num_workers=1, multiprocessing_context={context!r})
+print([batch["id"].tolist() for batch in wrapped])
+"""
+    assert python(program, dataset.path).strip() == str(ids(fl.Loader(dataset, 5, shuffle=True)))
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_workers_follow_a_loaded_state_and_set_epoch(dataset, persistent):
     plain, loader = make(dataset), make(dataset)

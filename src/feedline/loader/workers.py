@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 import weakref
-from multiprocessing.sharedctypes import RawArray
+from multiprocessing.heap import BufferWrapper
 from typing import Any
 
 import numpy as np
@@ -49,21 +49,28 @@ class Passes:
 
     def __init__(self, cursor: Cursor) -> None:
         self.owner = os.getpid()
-        # The cursor, the passes made before it was set, and each worker's latest pass with its token.
-        self._memory = RawArray("q", 3 + _MOST_WORKERS)
+        # This may be made in mid-pickling, when a RawArray would be too late to tell the pickler its type.
+        self._shared = BufferWrapper(8 * (3 + _MOST_WORKERS))
+        self._memory[:] = 0
         self.start_at(cursor)
 
     @property
+    def _memory(self) -> np.ndarray:
+        """The cursor, the passes made before it was set, and each worker's latest pass with its token."""
+        return np.frombuffer(self._shared.create_memoryview(), np.int64)
+
+    @property
     def _marks(self) -> np.ndarray:
-        return np.frombuffer(self._memory, np.int64)[3:]
+        return self._memory[3:]
 
     def start_at(self, cursor: Cursor) -> None:
         self._memory[:3] = [*cursor, int(self._marks.max()) // _TOKENS]
 
     def after_workers(self) -> Cursor | None:
         """Where the next pass starts, if the workers have made any."""
-        made = int(self._marks.max()) // _TOKENS - self._memory[2]
-        return Cursor(self._memory[0] + made) if made else None
+        epoch, _, before = self._memory[:3].tolist()
+        made = int(self._marks.max()) // _TOKENS - before
+        return Cursor(epoch + made) if made else None
 
     def join(self, worker: Any) -> Cursor:
         """Enter the pass that a sibling has opened, or open the next. Two who open it write the same mark."""
@@ -76,7 +83,7 @@ class Passes:
         ):
             latest = (latest // _TOKENS + 1) * _TOKENS + token
         self._marks[worker.id] = latest
-        epoch, position, before = self._memory[:3]
+        epoch, position, before = self._memory[:3].tolist()
         earlier = latest // _TOKENS - before - 1
         return Cursor(epoch + earlier, 0 if earlier else position)
 

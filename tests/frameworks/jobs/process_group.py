@@ -28,7 +28,8 @@ for batch in evaluation:
     dist.all_reduce(sums := torch.tensor([len(batch["id"]), batch["id"].sum()]))
     found["sums"].append(sums.tolist())
 
-wrapped = torch.utils.data.DataLoader(fl.Loader(dataset, 4, shuffle=True), batch_size=None, num_workers=3)
+loader = fl.Loader(dataset, 4, shuffle=True)
+wrapped = torch.utils.data.DataLoader(loader, None, num_workers=3, multiprocessing_context="fork")
 found["workers"] = [[batch["id"].tolist() for batch in wrapped] for _ in range(2)]
 
 for name, convert in (("CDGraB", torch.from_numpy), ("CDGraB", lambda x: x), ("GraB", torch.from_numpy)):
