@@ -47,6 +47,15 @@ def test_normalize_equals_the_formula_to_the_last_bit(store):
     assert np.array_equal(grey, images[:, 0].astype(np.float32) / 255)
 
 
+def test_normalize_rounds_as_a_division_does_for_any_mean_and_std(store):
+    random = np.random.default_rng(0)
+    mean, std = np.float32(random.uniform(-1, 1, 4000)), np.float32(10 ** random.uniform(-6, 3, 4000))
+    std[:20] = np.nextafter(np.float32(2.0 ** np.arange(-10, 10)), 0)  # The hardest reciprocals.
+    images = np.broadcast_to(np.arange(256, dtype=np.uint8).reshape(16, 16), (1, 4000, 16, 16)).copy()
+    result = store(image=images).map(fl.image.normalize("image", mean, std))[:]["image"]
+    assert np.array_equal(result, (np.float32(images) / 255 - mean[:, None, None]) / std[:, None, None])
+
+
 SHAPES = [
     ("uint8", (3, 32, 32)),
     ("uint8", (7, 75)),

@@ -34,14 +34,31 @@ def draw_into(seeds: Words, kind: int, out: NDArray[np.float64]) -> None:
             out[number, i] = _uniform(seeds[i], kind, number)
 
 
+@intrinsic
+def _fused(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, rounded once."""
+    return float32(float32, float32, float32), lambda context, builder, signature, args: builder.fma(*args)
+
+
 @kernel
 def normalize_into(pixels: Bytes, mean: NDArray[np.float32], std: NDArray[np.float32], out: Any) -> None:
-    """Both arrays are `[rows, channels, pixels]`. Multiplying by reciprocals would change the last bit."""
+    """Both arrays are `[rows, channels, pixels]`.
+
+    Dividing is slow, and a plain reciprocal would change the last bit. So each reciprocal is held as two
+    floats, and the second quotient is corrected by its remainder, which rounds it as a division does.
+    """
+    scale = float32(1 / 255)
+    scale_rest = float32(1 / 255 - scale)
     for i in range(pixels.shape[0]):
         for channel in range(pixels.shape[1]):
             centre, spread = mean[channel], std[channel]
+            inverse = float32(1) / spread
+            rest = _fused(-inverse, spread, float32(1)) * inverse
             for k in range(pixels.shape[2]):
-                out[i, channel, k] = (float32(pixels[i, channel, k]) / float32(255) - centre) / spread
+                pixel = float32(pixels[i, channel, k])
+                centred = _fused(pixel, scale, pixel * scale_rest) - centre
+                near = _fused(centred, inverse, centred * rest)
+                out[i, channel, k] = _fused(_fused(-near, spread, centred), inverse, near)
 
 
 @helper
