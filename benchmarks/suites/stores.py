@@ -185,9 +185,9 @@ def ten_times_the_rows(folder):
         dataset = fl.write(examples(rows), folder / str(rows))
         took = seconds(lambda dataset=dataset: drain(fl.Loader(dataset, 64, shuffle=True)))
         runs.append((took, run_program(program, dataset.path)[1]))
-    yield Row(
-        "A shuffled epoch: time at 2 GB over time at 0.2 GB", "times", runs[1][0] / runs[0][0], target=11
-    )
+    cause = "A row takes the same instructions; the rate falls past 0.6 GB, likely from address translation"
+    workload = "A shuffled epoch: time at 2 GB over time at 0.2 GB"
+    yield Row(workload, "times", runs[1][0] / runs[0][0], target=11, cause=cause)
     yield Row("The same: private memory", "times", runs[1][1] / runs[0][1])
 
 

@@ -28,6 +28,7 @@ FILE_WORDS = 4
 
 DONE, UNMAPPED = -1, -2
 _AHEAD = 12
+_FAR = 24  # Rows. In a large store, finding a row's page takes longer than copying the next few rows.
 _STREAM_BYTES = 32 << 10
 
 
@@ -127,6 +128,9 @@ def resolve(
                 ) and (width and verify_range(file, start, width) >= 0):
                     return i
                 if 256 < width < _STREAM_BYTES:
+                    far = i + _FAR if i + _FAR < n else i
+                    later = places[0, far]
+                    prefetch(load64(later + BASE) + load64(later + slot) + places[1, far] * width)
                     _copy_long(out + i * width, load64(file + BASE) + start, width, soon)
                 else:
                     _copy_short(out + i * width, load64(file + BASE) + start, width)
