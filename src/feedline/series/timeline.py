@@ -100,7 +100,7 @@ def _infer(moments: Array, ticks: Rows, follows: Array, tick: int) -> tuple[str,
     step = _commonest(moments.view(np.int64), follows) * tick
     if step >= 28 * _DAY:
         days, months = moments.astype("datetime64[D]"), moments.astype("datetime64[M]")
-        dates, is_last = days - months, (days + 1).astype("datetime64[M]") > months
+        dates, is_last = days - months, (days + np.timedelta64(1, "D")).astype("datetime64[M]") > months
         if ((dates[1:] == dates[:-1]) | is_last[1:] | is_last[:-1])[follows].all():
             return "month", _commonest(months.view(np.int64), follows)
     return "ns", _commonest(ticks, follows) * tick if step % _DAY else step

@@ -73,7 +73,8 @@ def _format_reading(form: str) -> Reading:
     """What a trial moment keeps, when written in `form` and read again, gives the type."""
     trial = datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)
     try:
-        kept = datetime.strptime(trial.strftime(form), form)
+        written = trial.strftime(form)
+        kept = datetime.strptime(written, form) if "01" in written else _EPOCH  # Python warns of no year.
     except (ValueError, TypeError, re.error):
         kept = _EPOCH
     if kept.year != trial.year:
