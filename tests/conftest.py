@@ -10,6 +10,7 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     DO_NOT_TRACK="1",
     AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_ETAG_TIMEOUT="300",  # The Hub's client overflows on an inherited timeout of more than 24 days.
 )
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 

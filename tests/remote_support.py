@@ -12,6 +12,7 @@ import http.client
 import itertools
 import json
 import os
+import random
 import re
 import shutil
 import socket
@@ -34,8 +35,14 @@ WEED = shutil.which("weed", path=Path(__file__).parents[1] / ".tools/seaweedfs/b
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+    """Below the range of outgoing connections, or the server's own could take a port before it listens there."""
+    ports = []
+    for port in random.SystemRandom().sample(range(20_000, 32_000), 1000):
+        with contextlib.suppress(OSError), socket.create_server((HOST, port)):
+            ports.append(port)
+        if len(ports) == count:
+            return ports
+    raise RuntimeError("too few ports are free")
 
 
 def options_for(port):
