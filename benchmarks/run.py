@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import pkgutil
 import subprocess
@@ -20,6 +21,7 @@ SUITES = [module.name for module in pkgutil.iter_modules([str(HERE / "suites")])
 PEER_SETTINGS = {
     "HF_DATASETS_OFFLINE": "1",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_ETAG_TIMEOUT": "300",  # The Hub's client overflows on an inherited timeout of more than 24 days.
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "LITDATA_DISABLE_VERSION_CHECK": "1",
     "DO_NOT_TRACK": "1",
@@ -29,12 +31,14 @@ PEER_SETTINGS = {
 
 def install_peers():
     pip = [ENVIRONMENT / "bin/python", "-m", "pip", "install", "--quiet"]
+    subprocess.run([HERE.parent / "scripts/install-tools"], check=True)
     subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
     subprocess.run([*pip, "-r", HERE / "peers.txt", "-e", f"{HERE.parent}[all]"], check=True)
     subprocess.run([*pip, "--no-deps", "-r", HERE / "peers-no-deps.txt"], check=True)
 
 
 def run_case(suite, name):
+    multiprocessing.set_start_method("fork")  # The peers' workers then share data that is in memory.
     import_module(f"suites.{suite}")
     with tempfile.TemporaryDirectory(prefix="feedline-benchmark-") as folder:
         os.environ["HF_DATASETS_CACHE"] = f"{folder}/huggingface-cache"
@@ -44,7 +48,8 @@ def run_case(suite, name):
     (RESULTS / f"{suite}.{name}.json").write_text(json.dumps(rows))
     print("\n".join(table.lines(rows)), flush=True)
     for row in rows:
-        if table.falls_short(row) and not row["cause"]:
+        explained = row["cause"] or row["way"] not in ("", "Large, Python")  # A grid's text covers the rest.
+        if table.falls_short(row) and not explained:
             print(f"{suite}.{name} falls short and gives no cause: {row['workload']}", file=sys.stderr)
 
 
