@@ -152,7 +152,7 @@ def run_program(program, *arguments):
             try:
                 status = Path(f"/proc/{process.pid}/status").read_text()
                 peak = max(peak, int(status.partition("RssAnon:")[2].split()[0]))
-            except (OSError, IndexError):
+            except OSError, IndexError:
                 return
             time.sleep(0.01)
 

@@ -141,7 +141,7 @@ class BadRows(FeedlineError, ValueError):
         index = min(self.reasons)
         return self.error(index, row=int(rows[index]))
 
-    def moved(self, indices: Any) -> "BadRows":
+    def moved(self, indices: Any) -> BadRows:
         """The same rows in a larger batch, where `indices` has each one's new index."""
         moved = BadRows({int(indices[index]): reason for index, reason in self.reasons.items()}, self.column)
         moved.files = {int(indices[index]): file for index, file in self.files.items()}

@@ -32,7 +32,7 @@ _FIRST_ID = 2
 _Counted = tuple[pa.Array, Rows]
 
 
-def vocabulary(data: Any, column: str, min_count: int = 1) -> "Vocabulary":
+def vocabulary(data: Any, column: str, min_count: int = 1) -> Vocabulary:
     """Number the values that occur at least `min_count` times in a column, or in the lists that it holds.
 
     Id 0 is null and id 1 is any other value. The rest go by falling count, and then by value.
@@ -107,7 +107,7 @@ class Vocabulary:
         write_whole(location, json.dumps(saved, ensure_ascii=False).encode())
 
     @classmethod
-    def load(cls, path: PathLike) -> "Vocabulary":
+    def load(cls, path: PathLike) -> Vocabulary:
         if not os.path.isfile(os.path.expanduser(path)):
             raise NotFoundError(f"there is no saved vocabulary at {path}")
         with open(os.path.expanduser(path), "rb") as file:
@@ -147,7 +147,7 @@ class Encode(Transform):
         try:
             if not isinstance(batch, Batch):
                 batch[self.inputs[0]]
-        except (TypeError, LookupError):
+        except TypeError, LookupError:
             raise UsageError(
                 f"encode takes a batch with the column {self.inputs[0]!r}; use dataset.map(vocabulary.encode), "
                 f"or vocabulary.encode({{{self.inputs[0]!r}: values}})"

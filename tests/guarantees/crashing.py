@@ -96,7 +96,7 @@ def run_in_child(step=None, delay=None):
                 break_at(step)
             act("new", MODE)
             status = 0
-        except (KeyboardInterrupt, OSError):
+        except KeyboardInterrupt, OSError:
             status = 1
         except BaseException:
             sys.excepthook(*sys.exc_info())

@@ -64,7 +64,7 @@ class Batch(dict[str, Any]):
         side = "left" if name in self._left else "right"
         return like(real_positions(lengths, padded.shape[lengths.ndim], side), padded)
 
-    def to(self, device: Any, non_blocking: bool = False) -> "Batch":
+    def to(self, device: Any, non_blocking: bool = False) -> Batch:
         """A Batch with its arrays on `device`: PyTorch tensors, unless they or the device are JAX's."""
         on_jax = type(device).__module__.startswith("jax")
 
@@ -78,12 +78,12 @@ class Batch(dict[str, Any]):
 
         return self.with_arrays(move)
 
-    def with_arrays(self, change: Callable[[str, Any], Any]) -> "Batch":
+    def with_arrays(self, change: Callable[[str, Any], Any]) -> Batch:
         """A Batch of the same rows, with each array replaced by `change(name, array)`."""
         values = {name: change(name, value) if framework_of(value) else value for name, value in self.items()}
         return _rebuild(values, self._facts())
 
-    def copy(self) -> "Batch":
+    def copy(self) -> Batch:
         return _rebuild(self, self._facts())
 
     def _facts(self) -> dict[str, Any]:

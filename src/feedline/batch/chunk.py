@@ -6,7 +6,7 @@ One fetch serves many batches, so that its fixed costs are shared.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise, repeat
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,6 @@ from feedline.batch.columns import Column, to_arrow, to_pieces, to_rows
 from feedline.batch.padding import DEFAULT_PAD, Pad
 from feedline.batch.seeds import fresh_key, row_seeds
 
-RowType = TypeVar("RowType")
 BATCH_ROWS = 1024
 """The most rows that a user's function is given at once, outside a Loader."""
 
@@ -45,11 +44,11 @@ class Request:
             self.bounds = np.asarray(self.bounds, np.int64).tolist() or [0, len(self.rows)]
 
     @staticmethod
-    def in_bulk(rows: Rows, columns: Sequence[str] | None = None) -> "Request":
+    def in_bulk(rows: Rows, columns: Sequence[str] | None = None) -> Request:
         """For a pass outside a Loader: unpadded, in batches of BATCH_ROWS."""
         return Request(rows, [*range(0, len(rows), BATCH_ROWS), len(rows)], columns, padded=False)
 
-    def but(self, **changes: Any) -> "Request":
+    def but(self, **changes: Any) -> Request:
         changed = Request(
             self.rows,
             self.bounds,
@@ -65,11 +64,11 @@ class Request:
             setattr(changed, name, value)
         return changed
 
-    def redirect(self, rows: Rows) -> "Request":
+    def redirect(self, rows: Rows) -> Request:
         """The same request, with each row replaced by its position in the dataset below a view."""
         return self.but(rows=rows, seed_rows=self.rows if self.seed_rows is None else self.seed_rows)
 
-    def subset(self, picked: Rows) -> "Request":
+    def subset(self, picked: Rows) -> Request:
         """Some of the rows, given by ascending indices. Batches that this leaves empty are dropped."""
         bounds = list(dict.fromkeys(picked.searchsorted(self.bounds).tolist()))
         seed_rows = None if self.seed_rows is None else self.seed_rows[picked]
@@ -91,7 +90,7 @@ class Chunk:
     pads: Mapping[str, Pad] = field(default_factory=dict)
 
     @staticmethod
-    def of(data: pa.RecordBatch, pads: Mapping[str, Pad]) -> "Chunk":
+    def of(data: pa.RecordBatch, pads: Mapping[str, Pad]) -> Chunk:
         return Chunk(dict(zip(data.schema.names, data.columns)), pads)
 
     def batches(self, request: Request) -> list[Batch]:
@@ -117,7 +116,7 @@ class Chunk:
         names = list(self.columns) if names is None else names
         return pa.RecordBatch.from_arrays([to_arrow(name, self.columns[name]) for name in names], names)
 
-    def row_dicts(self, kind: Callable[[Any], RowType]) -> list[RowType]:
+    def row_dicts[RowType](self, kind: Callable[[Any], RowType]) -> list[RowType]:
         """Unpadded, with None for null."""
         return list(
             map(kind, map(zip, repeat(list(self.columns)), zip(*map(to_rows, self.columns.values()))))

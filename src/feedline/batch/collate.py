@@ -23,7 +23,7 @@ class Row(dict[str, Any]):
 
     __slots__ = ("facts", "position")
     position: int
-    facts: "_Facts"
+    facts: _Facts
 
 
 class _Facts(NamedTuple):
@@ -32,7 +32,7 @@ class _Facts(NamedTuple):
     """The numeric columns that may hold nulls."""
 
     @staticmethod
-    def of(chunk: Chunk) -> "_Facts":
+    def of(chunk: Chunk) -> _Facts:
         ragged, nullable = {}, {}
         for name, column in chunk.columns.items():
             if type(column) is np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain, pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from feedline.batch.types import numeric, plain_type, type_name, unify
 from feedline.batch.values import from_values
 from feedline.errors import BadRows, DataError
 
-Column: TypeAlias = Array | pa.Array | Pieces
+type Column = Array | pa.Array | Pieces
 """Dense numbers `[rows, ...]`; any Arrow array; or values that are already cut into batches."""
 
 

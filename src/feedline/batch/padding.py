@@ -24,7 +24,7 @@ class Pad(NamedTuple):
     side: str = "right"
 
     @staticmethod
-    def of(field: pa.Field) -> "Pad":
+    def of(field: pa.Field) -> Pad:
         saved = (field.metadata or {}).get(_KEY)
         return Pad(*json.loads(saved)) if saved else DEFAULT_PAD
 

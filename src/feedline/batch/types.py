@@ -133,7 +133,7 @@ def parse_type(declared: Any) -> pa.DataType:
             kind = tensor_type(parse_type(match[1]), [int(size) for size in re.findall(r"\d+", match[3])])
             return pa.large_list(kind) if match[2] else kind
         return pa.type_for_alias(_ALIASES.get(name, name))
-    except (ValueError, TypeError, pa.ArrowNotImplementedError):
+    except ValueError, TypeError, pa.ArrowNotImplementedError:
         raise UsageError(
             f"{declared!r} is not a type; use a name such as int32, float32, bool, string, date, "
             "uint8[3,32,32] or float32[*,4], or an Arrow type"
@@ -181,7 +181,7 @@ def unify(a: pa.DataType, b: pa.DataType) -> pa.DataType | None:
         try:
             pair = [pa.schema([("x", kind)]) for kind in (a, b)]
             return pa.unify_schemas(pair, promote_options="permissive").field(0).type
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
+        except pa.ArrowInvalid, pa.ArrowTypeError:
             return None
     return None
 

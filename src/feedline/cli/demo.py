@@ -60,7 +60,7 @@ def _make_records(path: Path, count: int) -> None:
             file.write(b"%d\t%d\t%s\t%d\n" % (row, boxes, b"\t".join(tensors), row % 10))
 
 
-def _convert(path: Path) -> "fl.Dataset":
+def _convert(path: Path) -> fl.Dataset:
     columns = {
         "boxes": fl.Base64("float32", ("num_boxes", 4)),
         "features": fl.Base64("float32", ("num_boxes", 256)),

@@ -92,7 +92,7 @@ def _codec(args: argparse.Namespace) -> Any:
     return fl.grammar.Codec(args.grammar, args.max_steps, spaces=not args.no_spaces)
 
 
-def _is_not_empty(batch: "fl.Batch") -> Any:
+def _is_not_empty(batch: fl.Batch) -> Any:
     from feedline.batch.arrays import offsets_of
     from feedline.source.transform import arrow_column
 

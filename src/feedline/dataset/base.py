@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from itertools import pairwise
-from typing import Any, SupportsIndex, TypeVar, overload
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 import pyarrow as pa
@@ -26,13 +26,11 @@ from feedline.source.methods import Methods
 from feedline.source.partition import Reject
 from feedline.source.steps import Step
 
-T = TypeVar("T")
-
 
 class Dataset(Methods["Dataset"]):
     """Rows by position. A subclass gives the length, `schema`, `identity` and `fetch`, and must pickle."""
 
-    parents: Sequence["Dataset"] = ()
+    parents: Sequence[Dataset] = ()
     """The datasets that it is a view of."""
 
     @abstractmethod
@@ -186,24 +184,24 @@ class Dataset(Methods["Dataset"]):
 
         return DatasetSource(self)
 
-    def then(self, step: Step) -> "Dataset":
+    def then(self, step: Step) -> Dataset:
         from feedline.dataset.views import apply_step
 
         return apply_step(self, step)
 
-    def take(self, indices: Any) -> "Dataset":
+    def take(self, indices: Any) -> Dataset:
         """A view of these rows, in this order."""
         from feedline.dataset.views import Taken
 
         return Taken(self, self.positions(indices))
 
-    def shuffle(self, seed: int = 0) -> "Dataset":
+    def shuffle(self, seed: int = 0) -> Dataset:
         """A view in one fixed random order. For a new order in each epoch, use the Loader's `shuffle`."""
         from feedline.dataset.views import Permuted
 
         return Permuted(self, seed)
 
-    def split(self, *sizes: float, seed: int = 0, by: str | None = None) -> tuple["Dataset", ...]:
+    def split(self, *sizes: float, seed: int = 0, by: str | None = None) -> tuple[Dataset, ...]:
         """Disjoint random views, sized by fractions that add up to 1 or by row counts. Each keeps the row order.
 
         Rows with the same value in the column `by` stay together, so then the sizes are approximate.
@@ -221,7 +219,7 @@ class Dataset(Methods["Dataset"]):
         return str(import_module("feedline.report").fragment(self))
 
 
-def without_bad_rows(job: Callable[[Rows], T], rows: Rows, reject: Reject) -> T | None:
+def without_bad_rows[T](job: Callable[[Rows], T], rows: Rows, reject: Reject) -> T | None:
     """`job` on those of the rows that it can take, if there are any. The others go to `reject`."""
     while len(rows):
         try:

@@ -99,7 +99,7 @@ class Spans:
             addresses[:, picked] = found
         return Located(addresses, copies)
 
-    def _fetch(self, rows: Rows, seed_key: int) -> "_InMemory":
+    def _fetch(self, rows: Rows, seed_key: int) -> _InMemory:
         try:
             chunk = self.dataset.fetch(Request(rows, columns=self.names, padded=False, seed_key=seed_key))
             arrays = [to_arrow(name, chunk.columns[name]) for name in self.names]

@@ -58,5 +58,5 @@ def _parts_by_group(dataset: Dataset, by: str, ends: Rows, key: int) -> Rows:
     cuts = [0]
     for part, end in enumerate(ends):  # Cut where the size is nearest, but leave no part without a group.
         nearest = int(np.abs(filled - end).argmin())
-        cuts.append(min(max(nearest, cuts[-1] + wanted[part]), len(ranks) - wanted[part + 1 :].sum()))
+        cuts.append(int(min(max(nearest, cuts[-1] + wanted[part]), len(ranks) - wanted[part + 1 :].sum())))
     return np.searchsorted(cuts[1:], slots, side="right")

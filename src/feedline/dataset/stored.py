@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 def open(
     path: PathLike | Storage,
     storage_options: Options | None = None,
-    cache: "Cache | PathLike | None" = None,
+    cache: "Cache | PathLike | None" = None,  # noqa: UP037  Unquoted, it would break `inspect.signature`.
     verify: bool = True,
-) -> "Store":
+) -> Store:
     """Open the store in a folder or at a URL. Only its manifest is read.
 
     With `verify`, each block is checked when first touched; a download always is. The rows of a remote or
@@ -40,7 +40,7 @@ def open(
 
 
 class Store(Dataset):
-    cache: "Cache | None" = None
+    cache: "Cache | None" = None  # noqa: UP037
 
     def __init__(self, storage: Storage, manifest: Manifest, verify: bool) -> None:
         self.storage, self.path, self.manifest, self.verify = storage, storage.path, manifest, verify
@@ -87,7 +87,7 @@ class Stored(Store):
         return self.local.scan(start, stop)
 
 
-def _reopen(storage: Storage, cache: "Cache | None", verify: bool, identity: str) -> Store:
+def _reopen(storage: Storage, cache: Cache | None, verify: bool, identity: str) -> Store:
     dataset = open(storage, cache=cache, verify=verify)
     if dataset.identity != identity:
         raise StaleInputError(f"{storage.path} has changed since this dataset was opened; open it again")

@@ -39,7 +39,7 @@ def stream(
     source: Any,
     cache: Cache | str | os.PathLike[str] | None = None,
     on_error: Literal["raise", "skip"] = "raise",
-) -> "Streamed":
+) -> Streamed:
     """A Dataset over a Source, without writing a store first.
 
     One pass counts the partitions and notes a digest of each. They are then read again as their rows are
@@ -69,7 +69,7 @@ class _Census:
     rejects: list[dict[str, Any]] = field(default_factory=list)
 
 
-def _survey(plan: Plan, cache: Cache, on_error: str) -> "Streamed":
+def _survey(plan: Plan, cache: Cache, on_error: str) -> Streamed:
     if not len(plan.schema):
         raise DataError("there is nothing to stream: the input has no columns")
     partitions = dict(enumerate(plan.partitions)) if plan.engine else group(plan.partitions, SEGMENT_BYTES)

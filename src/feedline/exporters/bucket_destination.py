@@ -31,7 +31,7 @@ class BucketDestination(Destination):
             raise UsageError(f"name a file or folder within {bucket.path} to export to")
         self._staging = f"/{parent}/.{name[:200]}.feedline-unfinished"
 
-    def __enter__(self) -> "BucketDestination":
+    def __enter__(self) -> BucketDestination:
         with contextlib.ExitStack() as undo:
             self._temporary = undo.enter_context(tempfile.TemporaryDirectory(prefix="feedline-"))
             self.work = os.path.join(self._temporary, "work")

@@ -37,7 +37,7 @@ class Destination:
         self.work = os.path.join(self._staging, "work")
         self.result = os.path.join(self.work, "result")
 
-    def __enter__(self) -> "Destination":
+    def __enter__(self) -> Destination:
         self._made, folder = [], os.path.dirname(self.path)
         while not os.path.exists(folder):
             self._made.append(folder)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,6 @@ from feedline.source.files import PathLike
 from feedline.source.run import in_order
 from feedline.source.transform import Transform
 
-T = TypeVar("T")
 MAX_STEPS = 1 << 15
 
 
@@ -114,7 +113,7 @@ class Codec:
         """For `.map`: turns the columns of `compact` into `x` and `masks`."""
         return Expand(self._machine)
 
-    def _in_parts(self, rows: int, job: Callable[[slice], T]) -> list[T]:
+    def _in_parts[T](self, rows: int, job: Callable[[slice], T]) -> list[T]:
         size = rows_at_once(self._machine) // 4
 
         def run(start: int) -> T:

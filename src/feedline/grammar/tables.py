@@ -45,10 +45,10 @@ class _Starts(NamedTuple):
     second: int = 0
     """The tokens that come second where the given token is first."""
 
-    def either(self, other: "_Starts") -> "_Starts":
+    def either(self, other: _Starts) -> _Starts:
         return _Starts(self[0] or other[0], self[1] | other[1], self[2] or other[2], self[3] | other[3])
 
-    def then(self, other: "_Starts") -> "_Starts":
+    def then(self, other: _Starts) -> _Starts:
         return _Starts(
             self.empty and other.empty,
             self.first | (other.first if self.empty else 0),

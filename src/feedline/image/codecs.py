@@ -61,7 +61,7 @@ def decode_any(content: Array) -> tuple[Array, int]:
         check_size(*image.size)
         image.load()
         return _four_bytes(image), _orientation(image)
-    except (Undecodable, MemoryError):
+    except Undecodable, MemoryError:
         raise
     except Exception as error:  # Pillow raises many kinds of error for damaged files.
         raise Undecodable(f"the {name.upper()} image cannot be decoded: {error}") from None

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache
@@ -11,7 +11,6 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
-F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -40,7 +39,7 @@ def without_collection(compile: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return paused
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """A loop that Python calls: it releases the GIL, and is compiled once and kept on disk.
 
     Numba's cache watches only the kernel's own file. After editing a `helper` that another file uses,
@@ -53,12 +52,12 @@ def kernel(function: F) -> F:
     return cast(F, compiled)
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """A function that only kernels call. Leaving out its Python wrapper halves the time to compile it."""
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
-def routine(function: F) -> F:
+def routine[F: Callable[..., Any]](function: F) -> F:
     """A `helper` that is compiled once, however many different constants it is called with.
 
     It cannot call itself.
@@ -66,6 +65,6 @@ def routine(function: F) -> F:
     return cast(F, register_jitable(error_model="numpy")(function))
 
 
-def inlined(function: F) -> F:
+def inlined[F: Callable[..., Any]](function: F) -> F:
     """A small `routine` of an inner loop, which works on integers and is merged into each caller."""
     return cast(F, register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function))

@@ -5,14 +5,13 @@ ten deep, so their innermost functions would be compiled dozens of times. These 
 intermediate code until a whole walk is put together.
 """
 
+from collections.abc import Callable
 from typing import Any, cast
 
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import register_jitable
-
-from feedline.kernels.compile import F
 
 
 class _Unfinished(JITCodeLibrary):
@@ -37,11 +36,11 @@ class _ForLinking(Compiler):
 _OPTIONS = {"pipeline_class": _ForLinking, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def part(function: F) -> F:
+def part[F: Callable[..., Any]](function: F) -> F:
     """Like `routine`, without machine code of its own."""
     return cast(F, register_jitable(**_OPTIONS)(function))
 
 
-def recursive_part(function: F) -> F:
+def recursive_part[F: Callable[..., Any]](function: F) -> F:
     """Like `helper`, without machine code of its own."""
     return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))

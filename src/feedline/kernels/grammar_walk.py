@@ -12,6 +12,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import int64
 
 from feedline.kernels.grammar_compile import part
 from feedline.kernels.memory import load32
@@ -210,7 +211,7 @@ def _step(walk: Walk, node: int, group: int, allowed: int, wanted: int) -> int:
 def choose(walk: Walk, node: int, allowed: int) -> int:
     """Visit `node` with a step among the `allowed` alternatives of its head. Returns the one taken."""
     written = peek(walk, node)
-    alternative = _step(walk, node, np.int64(walk.head[node]), allowed, written)
+    alternative = _step(walk, node, int64(walk.head[node]), allowed, written)
     force(walk, node, alternative)
     return alternative
 
@@ -228,7 +229,7 @@ def free(walk: Walk, node: int) -> None:
     pending, top = walk.pending, 0
     pending[0] = node
     while top >= 0:
-        node = np.int64(pending[top])  # A narrower integer would have every callee compiled again.
+        node = int64(pending[top])  # A narrower integer would have every callee compiled again.
         choose(walk, node, ANY)
         rule = walk.rule[node]
         count = walk.child_start[rule + 1] - walk.child_start[rule]

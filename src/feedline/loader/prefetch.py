@@ -40,7 +40,7 @@ class Prefetcher:
         self._size, self._cheap = 1, False
         self.order_seconds = 0.0
 
-    def fetches(self) -> Generator[Fetched, None, None]:
+    def fetches(self) -> Generator[Fetched]:
         delivered, process, away = 0, os.getpid(), 0.0
         try:
             while delivered < len(self._steps):

@@ -6,14 +6,12 @@ import time
 import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import Generic, TypeVar
 
-T = TypeVar("T")
 # Work in hand cannot be interrupted. Leaving a loop, or the interpreter, waits no longer than this for it.
 _PATIENCE_SECONDS = 1.0
 
 
-class Task(Generic[T]):
+class Task[T]:
     """Work that whoever comes first does: a thread, or the one who needs the result."""
 
     __slots__ = ("_claim", "_error", "_finished", "_result", "_work")

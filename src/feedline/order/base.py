@@ -48,7 +48,7 @@ class Cut(NamedTuple):
     def steps(self) -> int:
         return len(self.bounds) - 1
 
-    def part(self, first: int, count: int) -> "Cut":
+    def part(self, first: int, count: int) -> Cut:
         """Up to `count` of its steps."""
         bounds = self.bounds[first : first + count + 1]
         rows = slice(start := bounds[0], bounds[-1])

@@ -186,7 +186,7 @@ def _array(state: Any, name: str, dtype: type, shape: tuple[int, int]) -> Array:
     text = saved_field(state, name)
     try:
         return np.frombuffer(base64.b64decode(text, validate=True), dtype).reshape(shape).copy()
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UsageError(f"the state is damaged: its {name!r} is not an array of shape {shape}") from None
 
 

@@ -93,7 +93,7 @@ class Balanced(_Drawn):
             )
         if values.null_count:
             raise DataError(f"column {self.column!r} has nulls; give them a class with .fill_null")
-        classes = np.concatenate(
+        classes: Rows = np.concatenate(
             [np.from_dlpack(piece.indices) for piece in values.dictionary_encode().chunks]
         )
         self._counts = np.bincount(classes)

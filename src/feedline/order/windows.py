@@ -29,7 +29,7 @@ class Windows(NamedTuple):
     window: int = 1
 
     @staticmethod
-    def fitting(rows: int, nbytes: int, window_bytes: int) -> "Windows":
+    def fitting(rows: int, nbytes: int, window_bytes: int) -> Windows:
         in_use = min(window_bytes, nbytes)
         lanes = _FEWEST_LANES
         while 2 * lanes * _LANE_BYTES <= in_use and lanes < _MOST_LANES:
@@ -45,7 +45,7 @@ class Windows(NamedTuple):
         return Windows(lanes, run, first, window)
 
     @staticmethod
-    def from_state(state: Any, rows: int) -> "Windows":
+    def from_state(state: Any, rows: int) -> Windows:
         lanes = saved_number(state, "lanes", 1, max(1, min(rows, _MOST_LANES)))
         lane_rows = max(1, rows // lanes)
         window = saved_number(state, "window", 1, lane_rows)

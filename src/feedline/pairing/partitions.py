@@ -38,7 +38,7 @@ class Columns:
     block_rows: int
 
 
-def cut(sides: Sequence[Side], matching: Matching, columns: Columns) -> list["Pairs"]:
+def cut(sides: Sequence[Side], matching: Matching, columns: Columns) -> list[Pairs]:
     """A partition for each on the left that has a row in the result."""
     left, right = sides
     rows: Dataset | Spool | None = right.dataset

@@ -66,7 +66,7 @@ class Side:
         self.names = self.column.cast(pa.large_string())
         self.row_bytes = sum(each.size for each in self.plan.partitions) // max(len(self.names), 1) + 1
 
-    def pieces(self, rows: Rows) -> list["Piece"]:
+    def pieces(self, rows: Rows) -> list[Piece]:
         """Rows that never decrease, cut where the partitions are. Partitions without any are left out."""
         pieces, edges = [], np.searchsorted(rows, self.starts)
         for number in np.flatnonzero(np.diff(edges)).tolist():

@@ -26,7 +26,7 @@ class Contiguous:
     start: int
 
     @staticmethod
-    def of(file: InputFile, dataset: Any) -> "Contiguous | None":
+    def of(file: InputFile, dataset: Any) -> Contiguous | None:
         start, dtype, size = dataset.id.get_offset(), dataset.dtype, dataset.nbytes
         if start is None or dtype.kind not in "iuf" or dataset.id.get_storage_size() != size:
             return None
@@ -48,7 +48,7 @@ class Column:
     path: str
     part: int | str | None = None
     """The position on the second axis, or the field of a compound type, if it is not the whole dataset."""
-    lengths: "Column | None" = None
+    lengths: Column | None = None
     padded: Padded | None = None
 
     def field(self, file: InputFile, root: Any, name: str) -> pa.Field:
@@ -132,7 +132,7 @@ def _row_starts(dataset: Any, first: int, lengths: Array) -> Array:
     for row, (start, stop) in enumerate(pairwise(offsets), first):
         try:
             skipped, chunk = read_chunk((row, *zeros))
-        except (MemoryError, OSError, RuntimeError, ValueError):
+        except MemoryError, OSError, RuntimeError, ValueError:
             # h5py raises any of these for a chunk that was never written. A plain read tells that from damage.
             skipped = True
         if skipped:

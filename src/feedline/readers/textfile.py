@@ -55,7 +55,7 @@ class Window:
     lines_taken: int = 0
 
     @classmethod
-    def of(cls, text: bytes, newline: int, final: bool = True) -> "Window":
+    def of(cls, text: bytes, newline: int, final: bool = True) -> Window:
         data = padded(len(text))
         data[: len(text)], data[len(text) :] = np.frombuffer(text, np.uint8), newline
         return cls(data, len(text), final, 0, 0)

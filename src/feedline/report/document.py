@@ -133,7 +133,7 @@ def _chart(summary: Summary) -> str:
     starts, counts = summary.histogram()
     bars = []
     for start, count in zip(starts, counts.tolist()):
-        title = f"from {measure_text(start, summary)}{_unit(summary)}: {_share(count, counts.sum())}"
+        title = f"from {measure_text(start, summary)}{_unit(summary)}: {_share(count, int(counts.sum()))}"
         height = max(count / counts.max(), 0.03 if count else 0)  # A rare value must still show.
         bars.append(f'<span title="{html.escape(title)}"><i style="height: {height:.1%}"></i></span>')
     ends = dict.fromkeys(note(measure_text(end, summary)) for end in (summary.low, summary.high))

@@ -52,7 +52,7 @@ class Summary:
         timed = is_.is_temporal(kind) and not is_.is_interval(kind)
         return "values" if numeric(kind) or timed or is_.is_decimal(kind) else None
 
-    def add(self, other: "Summary") -> None:
+    def add(self, other: Summary) -> None:
         self.nulls += other.nulls
         self.not_finite += other.not_finite
         if other.measured:
@@ -188,6 +188,6 @@ def as_text(time: pa.Array) -> str:
         return f"{time.view(pa.int64())[0]} {time.type.unit}"
     try:
         text: str = time.cast(pa.string())[0].as_py()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return str(time.to_string(skip_new_lines=True)).strip("[]")
     return text.removesuffix(".000000000").removesuffix(".000000").removesuffix(".000")

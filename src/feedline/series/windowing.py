@@ -33,7 +33,7 @@ def windows(
     gaps: Literal["error", "split", "keep"] = "error",
     channel_axis: bool = False,
     dtype: DTypeLike | None = None,
-) -> "Windows":
+) -> Windows:
     """A view with a row for each window: `x`, `y`, the row of its `series`, and the step at which `x` starts.
 
     `scale="standard"` gives float32, and adds the `mean` and `std` of the whole series; to hold part of it back,

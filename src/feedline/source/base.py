@@ -56,7 +56,7 @@ class Source(Methods["Source"]):
 
         return run_plan(self, collect)
 
-    def then(self, step: Step) -> "Source":
+    def then(self, step: Step) -> Source:
         stepped = _Stepped(self, step)
         if (
             not stepped.calls_python

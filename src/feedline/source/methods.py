@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from feedline.errors import UsageError
 from feedline.source.casting import Cast, FillNull
@@ -10,10 +10,8 @@ from feedline.source.mapping import Apply, Filter, Map
 from feedline.source.steps import Rename, Select, SetPad, Step
 from feedline.source.transform import Transform
 
-Kind = TypeVar("Kind")
 
-
-class Methods(ABC, Generic[Kind]):
+class Methods[Kind](ABC):
     """Each returns a new object of the kind that it was called on, and copies no rows."""
 
     @abstractmethod

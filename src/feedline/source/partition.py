@@ -4,14 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from feedline.errors import RecordError
 from feedline.source.files import InputFile
-
-T = TypeVar("T")
 
 PARTITION_BYTES = 16 << 20
 """The size that readers aim for. Memory in use is a few of these for each thread."""
@@ -79,7 +77,7 @@ class Engine(Protocol):
     is_local: bool
     """Whether jobs run on this machine, and so see its temporary folder and its cache."""
 
-    def run(
+    def run[T](
         self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]
     ) -> Iterator[tuple[int, T]]:
         """Yield `(number, job(number, partition))` for each partition, in order."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,8 @@ from feedline.batch.columns import to_arrow
 from feedline.errors import BadRows
 from feedline.extras import require
 
-T = TypeVar("T")
 
-
-def call_in_processes(
+def call_in_processes[T](
     call: Callable[[Chunk, Request], T], chunk: Chunk, request: Request, processes: int
 ) -> list[T]:
     """`call` on runs of whole batches. Functions go by cloudpickle, so lambdas and notebooks work."""

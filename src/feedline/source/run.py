@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, Queue
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
@@ -20,7 +20,6 @@ from feedline.source.partition import Block, Engine, Partition, Plan, Reject, Wr
 if TYPE_CHECKING:
     from feedline.source.base import Source
 
-T = TypeVar("T")
 _running = threading.local()
 _chosen: ContextVar[Engine | None] = ContextVar("engine", default=None)
 
@@ -36,7 +35,7 @@ def check_cancelled() -> None:
         raise _Cancelled
 
 
-def in_order(jobs: Iterable[Callable[[], T]], threads: int | None = None) -> Generator[T, None, None]:
+def in_order[T](jobs: Iterable[Callable[[], T]], threads: int | None = None) -> Generator[T]:
     """Run jobs on threads, a few ahead of the consumer. No thread outlives the iteration."""
     threads, stop = threads or thread_count(), threading.Event()
     pending: deque[Future[T]] = deque()
@@ -60,7 +59,7 @@ class Threads:
     count: int | None = None
     is_local = True
 
-    def run(
+    def run[T](
         self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]
     ) -> Iterator[tuple[int, T]]:
         def numbered(number: int) -> tuple[int, T]:
@@ -88,7 +87,7 @@ def engine_of(plan: Plan) -> Engine:
     return plan.engine or _chosen.get() or Threads()
 
 
-def run_plan(source: "Source", job: Callable[[Plan], T]) -> T:
+def run_plan[T](source: Source, job: Callable[[Plan], T]) -> T:
     """`job` on the Source's quick Plan and, if that guessed a type wrongly, again on its exact one."""
     try:
         return job(source.plan(exact=False))
@@ -144,7 +143,7 @@ def read_blocks(
     threads, stop, end = thread_count(), threading.Event(), object()
     active: deque[tuple[Partition, Queue[Any], Future[None]]] = deque()
 
-    def produce(partition: Partition, queue: "Queue[Any]") -> None:
+    def produce(partition: Partition, queue: Queue[Any]) -> None:
         errors: list[RecordError] = []
         note = reject if reject is raise_error else errors.append
         try:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 from pyspark import inheritable_thread_target
 
@@ -17,7 +17,6 @@ from feedline.source.partition import Partition
 from feedline.source.run import Run, in_order
 from feedline.spark.shipping import Failure, Job, Packer, Shipment, dumps, results_of
 
-T = TypeVar("T")
 Wave = tuple[list[int], Callable[[], list[tuple[int, bytes]]]]
 """The numbers of some partitions, and a call that runs them as one Spark job."""
 
@@ -43,7 +42,7 @@ class Cluster:
         self.spark, self.context = spark, spark.sparkContext
         self.is_local = self.context.master.partition("[")[0] == "local"
 
-    def run(
+    def run[T](
         self, job: Callable[[int, Partition], T], partitions: Mapping[int, Partition]
     ) -> Iterator[tuple[int, T]]:
         """Partitions run in waves that overlap, so a bad record stops the run early and no core idles."""

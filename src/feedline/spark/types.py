@@ -68,7 +68,7 @@ def spark_schemas(schema: pa.Schema) -> tuple[Any, pa.Schema]:
             fields.append(
                 sql.StructField(field.name, from_arrow_type(held[-1].type, prefer_timestamp_ntz=True))
             )
-        except (PySparkException, ValueError):
+        except PySparkException, ValueError:
             raise UnsupportedTypeError(
                 f"column {field.name!r} is {type_name(field.type)}, which Spark cannot hold; use .cast or .select"
             ) from None

@@ -143,7 +143,7 @@ def _aws_profile(name: str | None) -> dict[str, str]:
         parser, path = configparser.RawConfigParser(strict=False), os.environ.get(variable, f"~/.aws/{file}")
         try:
             readable = parser.read(os.path.expanduser(path), "utf-8") is not None
-        except (configparser.Error, UnicodeError):  # Its message would quote the line.
+        except configparser.Error, UnicodeError:  # Its message would quote the line.
             readable = False
         if not readable:
             raise UsageError(f"{path} is not a valid file of AWS profiles")

@@ -12,7 +12,7 @@ from feedline.store.storage import UNFINISHED
 class BucketStaging(Staging):
     storage: Bucket
 
-    def __enter__(self) -> "BucketStaging":
+    def __enter__(self) -> BucketStaging:
         bucket = self.storage
         bucket.check_writable()
         if not (is_store(bucket) or bucket.has(UNFINISHED)):

@@ -53,7 +53,7 @@ class _Snapshot(ShardTable):
     def lacks(self, rows: Rows) -> Rows:
         return self.shards_of(rows) % 2 == 0
 
-    def plus(self, loaded: Loaded) -> "_Snapshot":
+    def plus(self, loaded: Loaded) -> _Snapshot:
         loaded = list({piece.first: (piece, shard) for piece, shard in loaded}.values())
         spans = [(piece.first, piece.first + piece.rows, shard.address) for piece, shard in loaded]
         table = np.array(spans, np.int64).reshape(-1, 3)
@@ -61,7 +61,7 @@ class _Snapshot(ShardTable):
         shards = self.shards + [loaded[index][1] for index in new.tolist()]
         return _Snapshot(np.concatenate([self.spans, table[new]]), shards)
 
-    def only(self, kept: list[int]) -> "_Snapshot":
+    def only(self, kept: list[int]) -> _Snapshot:
         return _Snapshot(self.spans[kept], [self.shards[index] for index in kept])
 
 
@@ -181,7 +181,7 @@ class CachedRows:
         self._prefetcher.abandoned = True  # No lock: the collector may run on a thread that holds it.
 
 
-def _missing_pieces(owner: "weakref.ref[CachedRows]", rows: Rows) -> list[Piece]:
+def _missing_pieces(owner: weakref.ref[CachedRows], rows: Rows) -> list[Piece]:
     if (cached := owner()) is None:
         return []
     pieces = cached._origin.pieces(rows[cached._snapshot.lacks(rows)])
@@ -189,7 +189,7 @@ def _missing_pieces(owner: "weakref.ref[CachedRows]", rows: Rows) -> list[Piece]
     return [piece for piece, lacking in zip(pieces, still.tolist()) if lacking]
 
 
-_all: "weakref.WeakSet[CachedRows]" = weakref.WeakSet()
+_all: weakref.WeakSet[CachedRows] = weakref.WeakSet()
 
 
 def _restart_all() -> None:

@@ -46,7 +46,7 @@ class Node:
 
     kind: pa.DataType
     buffers: list[int | None] = field(default_factory=list)
-    children: list["Node"] = field(default_factory=list)
+    children: list[Node] = field(default_factory=list)
 
 
 @dataclass(slots=True)

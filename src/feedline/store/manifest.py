@@ -132,7 +132,7 @@ def decode(content: bytes, where: str) -> Manifest:
             list(map(dict, document["writes"])),
             document["requires"],
         )
-    except (CorruptStoreError, UnsupportedStoreError):
+    except CorruptStoreError, UnsupportedStoreError:
         raise
     except (
         ValueError,

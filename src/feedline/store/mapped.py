@@ -41,7 +41,7 @@ class MappedShard:
     @staticmethod
     def open(
         path: str, sidecar_path: str, shard: Entry, buffer_count: int, verify: bool = True
-    ) -> "MappedShard":
+    ) -> MappedShard:
         try:
             with open(sidecar_path, "rb", buffering=0) as file:
                 sidecar = Sidecar.decode(file.readall(), shard, buffer_count, path)
@@ -129,4 +129,4 @@ class ShardTable:
         return mapped
 
 
-_tables: "weakref.WeakSet[ShardTable]" = weakref.WeakSet()
+_tables: weakref.WeakSet[ShardTable] = weakref.WeakSet()

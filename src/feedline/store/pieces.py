@@ -56,7 +56,7 @@ def load(piece: Piece, cache: Cache, buffer_count: int, verify: bool) -> MappedS
             checksum, size = _TRAILER.unpack(memoryview(block)[-_TRAILER.size :])
             content = bytes(memoryview(block)[size + -size % 8 : -_TRAILER.size])
             sidecar = Sidecar.decode(content, Entry(checksum.decode(), piece.rows, size), buffer_count, "")
-        except (struct.error, UnicodeDecodeError, CorruptStoreError):  # A power cut can leave such a file.
+        except struct.error, UnicodeDecodeError, CorruptStoreError:  # A power cut can leave such a file.
             cache.drop(piece.key)
             return None
         return MappedShard(piece.key, block.slice(0, size), sidecar, verify and not is_new)

@@ -168,7 +168,7 @@ class Prefetcher:
                 self._drop_hints()
 
 
-_all: "weakref.WeakSet[Prefetcher]" = weakref.WeakSet()
+_all: weakref.WeakSet[Prefetcher] = weakref.WeakSet()
 
 
 def forget_prefetchers() -> None:

@@ -20,7 +20,7 @@ from feedline.store.client import Client, Failure
 
 is_needed = False
 _lock = threading.Lock()
-_running: tuple[socket.socket, "subprocess.Popen[bytes]"] | None = None
+_running: tuple[socket.socket, subprocess.Popen[bytes]] | None = None
 
 
 def perform(address: Address, operation: str, *arguments: Any) -> Any:
@@ -35,7 +35,7 @@ def perform(address: Address, operation: str, *arguments: Any) -> Any:
                 socket.send_fds(_running[0], [b"."], [theirs.fileno()])
             connection.send((pickle.dumps(address), operation, arguments))
             error, result = connection.recv()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise Failure(
                 0, "connection", "the process that makes a forked worker's requests has ended"
             ) from None
@@ -44,7 +44,7 @@ def perform(address: Address, operation: str, *arguments: Any) -> Any:
     return result
 
 
-def _start() -> tuple[socket.socket, "subprocess.Popen[bytes]"]:
+def _start() -> tuple[socket.socket, subprocess.Popen[bytes]]:
     ours, theirs = socket.socketpair()
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     with theirs:

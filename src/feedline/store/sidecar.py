@@ -26,7 +26,7 @@ class Sidecar(NamedTuple):
     sums: Rows
 
     @staticmethod
-    def of(shard: pa.Buffer) -> "Sidecar":
+    def of(shard: pa.Buffer) -> Sidecar:
         """From the bytes of a whole shard."""
         reader, base = (
             pa.ipc.open_file(shard, options=pa.ipc.IpcReadOptions(use_threads=False)),
@@ -41,7 +41,7 @@ class Sidecar(NamedTuple):
         return Sidecar(rows, np.array(buffers, np.int64), block_sums(shard))
 
     @staticmethod
-    def of_compressed(shard: pa.Buffer, rows: list[int], sizes: list[int]) -> "Sidecar":
+    def of_compressed(shard: pa.Buffer, rows: list[int], sizes: list[int]) -> Sidecar:
         source, positions = pa.BufferReader(shard), []
         source.seek(_MAGIC_BYTES)
         for _ in rows:  # The first message is the schema.
@@ -54,7 +54,7 @@ class Sidecar(NamedTuple):
         return np.concatenate([header, self.rows, self.buffers.ravel(), self.sums]).astype("<i8").tobytes()
 
     @staticmethod
-    def decode(content: bytes, shard: Entry, buffer_count: int, where: str) -> "Sidecar":
+    def decode(content: bytes, shard: Entry, buffer_count: int, where: str) -> Sidecar:
         if xxhash.xxh64_hexdigest(content) != shard.checksum:
             raise CorruptStoreError(where, f"its sidecar {shard.sidecar_name} does not match the manifest")
         words = np.frombuffer(content, "<i8", len(content) // 8)

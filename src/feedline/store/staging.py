@@ -103,7 +103,7 @@ class FolderStaging(Staging):
         super().__init__(storage)
         self.work = storage.where(UNFINISHED)
 
-    def __enter__(self) -> "Staging":
+    def __enter__(self) -> Staging:
         self._check_is_ours()
         self._made = [folder for folder in _ancestry(self.path) if not os.path.exists(folder)]
         self._lock = take_lock(os.path.join(self.work, LOCK), self.path)

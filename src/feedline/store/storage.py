@@ -7,11 +7,10 @@ import shutil
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from feedline.errors import CorruptStoreError, UsageError
 
-T = TypeVar("T")
 Options = Mapping[str, Any]
 
 UNFINISHED = ".unfinished"
@@ -63,7 +62,7 @@ class Storage(ABC):
     def distrust(self, name: str) -> None:  # noqa: B027
         """Drop any copy of a file that was kept from an earlier read."""
 
-    def read_checked(
+    def read_checked[T](
         self, name: str, decode: Callable[[Any], T], start: int = 0, stop: int | None = None
     ) -> T:
         """`decode` raises CorruptStoreError for wrong bytes, which may only have been damaged on their way."""
@@ -89,7 +88,7 @@ class Folder(Storage):
             with open(self.where(name), "rb") as file:
                 file.seek(start)
                 return file.read(-1 if stop is None else stop - start)
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        except FileNotFoundError, NotADirectoryError, IsADirectoryError:
             return None
 
     def size(self, name: str) -> int | None:
@@ -134,7 +133,7 @@ def local_path(path: str) -> str:
     return os.path.expanduser(path)
 
 
-def storage_at(path: "str | os.PathLike[str] | Storage", options: Options | None = None) -> Storage:
+def storage_at(path: str | os.PathLike[str] | Storage, options: Options | None = None) -> Storage:
     if isinstance(path, Storage):
         return path
     if not is_url(path := os.fspath(path)):

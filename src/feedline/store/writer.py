@@ -45,7 +45,7 @@ class ShardWriter:
             tuple[int, int]
         ] = []  # The rows and expanded size of the open shard's segments.
 
-    def __enter__(self) -> "ShardWriter":
+    def __enter__(self) -> ShardWriter:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -26,7 +26,7 @@ LABELS, POSITIONS, SEGMENTS = "labels", "position_ids", "segment_ids"
 
 def pack(
     dataset: Dataset, columns: str | Sequence[str], length: int, split: bool = True, seed: int | None = None
-) -> "Packed":
+) -> Packed:
     """A view whose rows hold `length` items of each column, with `position_ids` and `segment_ids`.
 
     Documents run on from row to row or, with `split=False`, stay whole and are placed by best fit. A `seed`

@@ -37,7 +37,7 @@ class Cells:
     """The kernel that copies cells out, undoing their escapes."""
 
     @classmethod
-    def of(cls, text: pa.Array) -> "Cells":
+    def of(cls, text: pa.Array) -> Cells:
         """One column, from `large_string` without nulls or quotes."""
         offsets = offsets_of(text)
         size = int(offsets[-1])
@@ -48,10 +48,10 @@ class Cells:
     def __len__(self) -> int:
         return len(self.spans)
 
-    def column(self, column: int, rows: Array | slice = slice(None)) -> "Cells":
+    def column(self, column: int, rows: Array | slice = slice(None)) -> Cells:
         return replace(self, spans=np.ascontiguousarray(self.spans[rows, column : column + 1]))
 
-    def without(self, rows: Array) -> "Cells":
+    def without(self, rows: Array) -> Cells:
         return replace(self, spans=np.delete(self.spans, rows, 0))
 
     def raw(self, row: int, column: int) -> bytes:

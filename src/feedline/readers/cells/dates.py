@@ -75,7 +75,7 @@ def _format_reading(form: str) -> Reading:
     try:
         written = trial.strftime(form)
         kept = datetime.strptime(written, form) if "01" in written else _EPOCH  # Python warns of no year.
-    except (ValueError, TypeError, re.error):
+    except ValueError, TypeError, re.error:
         kept = _EPOCH
     if kept.year != trial.year:
         choices = f"{ORDERS[0]!r}, {ORDERS[1]!r} or a format with a year, such as '%m/%d/%y'"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from feedline.readers.cells.faults import Fault
 from feedline.readers.cells.inference import advice
 from feedline.readers.cells.readings import ANY_BOOL, ANY_FLOAT, ANY_INT, ANY_UINT, EMPTY, Reading, castable
 
-Declaration: TypeAlias = pa.DataType | Base64
+type Declaration = pa.DataType | Base64
 
 
 def name_key(name: str) -> str:
@@ -78,7 +78,7 @@ class Declared:
     required: bool = False
 
     @classmethod
-    def of(cls, kind: pa.DataType, readings: Sequence[Reading], required: bool = False) -> "Declared":
+    def of(cls, kind: pa.DataType, readings: Sequence[Reading], required: bool = False) -> Declared:
         """`readings` are those that the file's undeclared columns could take."""
         numeric = [each for each in readings if is_.is_integer(each.type) or each.is_float]
         floats = [each for each in numeric if each.is_float]

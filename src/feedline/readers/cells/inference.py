@@ -30,7 +30,7 @@ class Evidence:
     example: tuple[str, Callable[[], tuple[str | None, int | None]]] | None = None
     """A value that needs a convention, and where it is."""
 
-    def add(self, other: "Evidence") -> None:
+    def add(self, other: Evidence) -> None:
         fitting = {reading.name for reading in other.readings}
         self.readings = [reading for reading in self.readings if reading.name in fitting]
         self.example = self.example or other.example

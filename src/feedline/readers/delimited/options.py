@@ -28,7 +28,7 @@ class Options:
     encoding: str = "utf-8"
 
     @classmethod
-    def of(cls, **given: Any) -> "Options":
+    def of(cls, **given: Any) -> Options:
         known = [field.name for field in fields(cls)]
         if unknown := sorted(given.keys() - known):
             raise UsageError(

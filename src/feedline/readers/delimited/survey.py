@@ -64,7 +64,7 @@ class Table:
         whole = Shape(self.text, self.header.start, None, self.header.dialect, self.options, True)
         try:
             return _observe(whole, islice(whole.records(textfile.SAMPLE_BYTES), 1), columns, readings)
-        except (QuotesAreData, RecordError):
+        except QuotesAreData, RecordError:
             if not whole.dialect.wary:
                 raise
         self._quotes_are_data()
@@ -85,7 +85,7 @@ class Table:
                 return list(in_order(jobs, threads)) if len(jobs) > 1 else [jobs[0]()]
             except WrongCut:
                 self._cut_in_order()
-        except (QuotesAreData, RecordError):  # A stray quote can make a record seem too long.
+        except QuotesAreData, RecordError:  # A stray quote can make a record seem too long.
             if not dialect.wary:
                 raise
             self._quotes_are_data()

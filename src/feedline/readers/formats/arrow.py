@@ -44,7 +44,7 @@ def plan_files(files: list[InputFile], adapt: Callable[[pa.Schema], pa.Schema] =
     return Plan(schema, partitions, ["arrow"], files)
 
 
-def _survey(file: InputFile) -> Sequence["_Whole"]:
+def _survey(file: InputFile) -> Sequence[_Whole]:
     with parsing(file, "Arrow"):
         with expanded(file) as source:
             is_file = source.read(len(_MAGIC)) == _MAGIC
@@ -65,7 +65,7 @@ def _survey(file: InputFile) -> Sequence["_Whole"]:
         return (can_cut and _cut_stream(whole)) or [whole]
 
 
-def _cut_stream(whole: "_Whole") -> list["_OfStream"]:
+def _cut_stream(whole: _Whole) -> list[_OfStream]:
     """Nothing if it has dictionaries, on which its batches depend."""
     with pa.memory_map(whole.file.location) as source:  # Only the headers are touched.
         messages = pa.ipc.MessageReader.open_stream(source)

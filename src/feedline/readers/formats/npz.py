@@ -47,7 +47,7 @@ def _opened(file: InputFile) -> Iterator[zipfile.ZipFile]:
         yield archive
 
 
-def _survey(file: InputFile, arrays: Sequence[str] | None) -> "_Archive":
+def _survey(file: InputFile, arrays: Sequence[str] | None) -> _Archive:
     with _opened(file) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         headers = {name.removesuffix(".npy"): read_header(archive.open(name)) for name in members}

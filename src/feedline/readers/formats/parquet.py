@@ -127,7 +127,7 @@ def _folder_columns(files: list[InputFile]) -> dict[str, pa.Array]:
     return columns
 
 
-def _cut(whole: "_Groups", footer: Any) -> list["_Groups"]:
+def _cut(whole: _Groups, footer: Any) -> list[_Groups]:
     groups = list(map(footer.row_group, range(footer.num_row_groups)))
     check_expansion(whole.file, sum(group.total_byte_size for group in groups))
     chunks = [group.column(0) for group in groups if group.num_columns]
@@ -160,7 +160,7 @@ class _Groups(Partition):
     span: tuple[int, int]
     schema: pa.Schema
     unit: str
-    mends: "Mends"
+    mends: Mends
     constants: dict[str, pa.Array]
     footer: Any = None
     alone: bool = False

@@ -34,8 +34,8 @@ class Node:
     name: str = ""
     column: int = 0
     """Its place in its parent's grid."""
-    fields: "Grid | None" = None
-    items: "Grid | None" = None
+    fields: Grid | None = None
+    items: Grid | None = None
 
 
 @dataclass(slots=True)

@@ -25,11 +25,11 @@ class Rule:
     kinds: int
     declared: bool
     cell: convert.Rule | None = None
-    items: "Rule | None" = None
-    fields: "dict[str, Rule] | None" = None
+    items: Rule | None = None
+    fields: dict[str, Rule] | None = None
 
     @classmethod
-    def of(cls, kind: pa.DataType, readings: Sequence[Reading], required: bool = False) -> "Rule":
+    def of(cls, kind: pa.DataType, readings: Sequence[Reading], required: bool = False) -> Rule:
         plain = plain_type(kind)
         if is_ragged(plain) or pa.types.is_fixed_size_list(plain):
             return cls(kind, LIST, True, items=cls.of(plain.value_type, readings))
@@ -43,8 +43,8 @@ class Shape:
     firsts: dict[int, tuple[TextRange, int]] = field(default_factory=dict)
     """Where each kind of value is first seen."""
     numbers: Evidence = field(default_factory=lambda: Evidence([INT, UINT, FLOAT, TEXT]))
-    fields: dict[str, "Shape"] = field(default_factory=dict)
-    items: "Shape | None" = None
+    fields: dict[str, Shape] = field(default_factory=dict)
+    items: Shape | None = None
 
     def observe_fields(self, records: Records, grid: Grid, ignored: Collection[str] = ()) -> None:
         shapes = [self.fields.setdefault(node.name, Shape()) for node in grid.nodes]
@@ -54,7 +54,7 @@ class Shape:
             [None if node.name in ignored else each for node, each in zip(grid.nodes, shapes)],
         )
 
-    def add(self, later: "Shape") -> None:
+    def add(self, later: Shape) -> None:
         self.firsts = later.firsts | self.firsts
         self.numbers.add(later.numbers)
         for name, shape in later.fields.items():
