@@ -1,6 +1,7 @@
 """The latest results as docs/benchmarks.md, and the chart in the README."""
 
 import json
+import platform
 import re
 import tomllib
 from collections import Counter
@@ -42,7 +43,8 @@ def update_docs(suites, results, docs):
 
 def machine():
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in PACKAGES.split())
+    packages = (f"{name} {metadata.version(name)}" for name in PACKAGES.split())
+    versions = ", ".join([f"Python {platform.python_version()}", *packages])
     return f"Measured on {thread_count()} cores of {model[1] if model else 'an unnamed processor'}, with {versions}."
 
 
