@@ -163,7 +163,9 @@ def run_program(program, *arguments):
     return time.perf_counter() - start, peak * 1024 / 1e6, output
 
 
-def first_batch(workload, dataset, *arguments, cause=""):
+def first_batch(
+    workload, dataset, *arguments, cause="Numba compiles each kernel on its first use, on one core"
+):
     """A row for a new process with no compiled kernels. `dataset` is Python, and may use `sys.argv`."""
     with tempfile.TemporaryDirectory() as cache:
         setting = f"import os, sys; os.environ['NUMBA_CACHE_DIR'] = {cache!r}; import feedline as fl"

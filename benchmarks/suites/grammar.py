@@ -83,7 +83,10 @@ def molecules_to_a_store(folder):
     codec, texts = fl.grammar.molecules(), molecules(ROWS // 10) * 10
     path = save(folder, texts)
     ours = store_rate(codec, path, ROWS)
-    yield Row("1M molecules to a store, with masks", "rows/s", ours, target=200_000)
+    cause = (
+        "Parsing and the walk of the constraints keep both cores busy, so it follows the processor's speed"
+    )
+    yield Row("1M molecules to a store, with masks", "rows/s", ours, target=200_000, cause=cause)
     peers = {"Lark Earley, trees only": lark_rate(codec, texts, "earley")}
     yield Row("1M molecules to a store, beside a general parser", "rows/s", ours, peers)
     program = "import sys, feedline.cli; sys.exit(feedline.cli.main())"

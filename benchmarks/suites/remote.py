@@ -145,9 +145,14 @@ def epochs(folder):
             # Workers come first, because LitData is slower in those that are forked after it has downloaded.
             for workers, port, name in product((2, 0), others, urls):
                 own = folder / f"cache-{name}-{port}-{workers}"
-                run = peers.submit(
-                    peer_seconds, name, urls[name], options_for(port), str(own), workers, count
-                )
+                # Now and then Mosaic's workers read a shard that is not whole, so they get another go.
+                for _ in range(3):
+                    remove(own)
+                    run = peers.submit(
+                        peer_seconds, name, urls[name], options_for(port), str(own), workers, count
+                    )
+                    if not isinstance(run.exception(), ValueError):
+                        break
                 others[port][name] = max(others[port].get(name, 0), megabytes / run.result())
                 remove(own)
             for label, port in (("", server.port), (", 30 ms a request", slow)):
