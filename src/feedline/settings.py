@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from feedline.errors import UsageError
 
@@ -26,6 +27,18 @@ class Limits:
 
 
 limits = Limits()
+
+
+class InheritedLimits:
+    """Unpickling it gives a process the limits of the one that pickled it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _set_limits, (asdict(limits),)
+
+
+def _set_limits(values: dict[str, int]) -> None:
+    for name, value in values.items():
+        setattr(limits, name, value)
 
 
 def thread_count() -> int:

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from loading import flat, ids
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import feedline as fl
@@ -37,6 +38,21 @@ wrapped = torch.utils.data.DataLoader(loader, None, num_workers=1, multiprocessi
 print([batch["id"].tolist() for batch in wrapped])
 """
     assert python(program, dataset.path).strip() == str(ids(fl.Loader(dataset, 5, shuffle=True)))
+
+
+def test_workers_keep_to_the_limits_of_their_parent(tmp_path, monkeypatch):
+    Image.new("RGB", (20, 20)).save(tmp_path / "a.png")
+    stored = fl.write({"image": [(tmp_path / "a.png").read_bytes()]}, tmp_path / "s")
+    monkeypatch.setattr(fl.limits, "image_pixels", 100)
+    loader = fl.Loader(stored.map(fl.image.decode("image", 8)), 1)
+    with pytest.raises(Exception, match="image_pixels"):
+        list(DataLoader(loader, batch_size=None, num_workers=1))
+
+
+def test_a_worker_runs_a_function_that_asks_for_processes(dataset):
+    view = dataset.map(lambda row: {"id": 2 * row["id"]}, rows=True, processes=2)
+    wrapped = DataLoader(fl.Loader(view, 50), None, num_workers=1, multiprocessing_context="fork")
+    assert flat(ids(wrapped)) == list(range(0, 194, 2))
 
 
 @pytest.mark.parametrize("persistent", [False, True])

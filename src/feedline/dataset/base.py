@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from itertools import pairwise
+from multiprocessing.context import get_spawning_popen
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
@@ -21,6 +22,7 @@ from feedline.batch.collate import Row, only_row, rows_of
 from feedline.batch.frameworks import as_numpy
 from feedline.batch.types import numeric, plain_type, type_name
 from feedline.errors import BadRows, RowIndexError, UnsupportedTypeError
+from feedline.settings import InheritedLimits
 from feedline.source.base import Source
 from feedline.source.methods import Methods
 from feedline.source.partition import Reject
@@ -184,6 +186,13 @@ class Dataset(Methods["Dataset"]):
 
         return DatasetSource(self)
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        reduced = super().__reduce_ex__(protocol)
+        if get_spawning_popen() is None or isinstance(reduced, str):
+            return reduced
+        # A worker that is not forked starts with the default limits, and needs ours before it opens a store.
+        return _rebuild, (InheritedLimits(), *reduced[:2]), *reduced[2:]
+
     def then(self, step: Step) -> Dataset:
         from feedline.dataset.views import apply_step
 
@@ -217,6 +226,10 @@ class Dataset(Methods["Dataset"]):
     def _repr_html_(self) -> str:
         """How a notebook shows it."""
         return str(import_module("feedline.report").fragment(self))
+
+
+def _rebuild(_: None, make: Callable[..., Dataset], arguments: tuple[Any, ...]) -> Dataset:
+    return make(*arguments)
 
 
 def without_bad_rows[T](job: Callable[[Rows], T], rows: Rows, reject: Reject) -> T | None:

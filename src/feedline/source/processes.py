@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from multiprocessing import current_process
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ def call_in_processes[T](
     call: Callable[[Chunk, Request], T], chunk: Chunk, request: Request, processes: int
 ) -> list[T]:
     """`call` on runs of whole batches. Functions go by cloudpickle, so lambdas and notebooks work."""
+    if current_process().daemon:  # Such as a DataLoader's worker, which may not start processes.
+        return [call(chunk, request)]
     pool = require("loky", "processes").get_reusable_executor(max_workers=processes, timeout=30)
     bounds, columns = request.bounds, {name: to_arrow(name, column) for name, column in chunk.columns.items()}
     cuts = np.unique(np.linspace(0, len(bounds) - 1, 2 * processes + 1).astype(int))
