@@ -37,6 +37,12 @@ def test_real_records_reach_shuffled_batches(shared, tmp_path):
         assert np.array_equal(batch["label"], lines[batch.rows, 0])
 
 
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_a_pickled_array_keeps_the_order_of_its_axes(protocol):
+    array = np.arange(24).reshape(2, 3, 4).transpose(1, 2, 0)
+    assert np.array_equal(load_pickle(pickle.dumps({"x": array}, protocol), "a.pkl")["x"], array)
+
+
 def test_a_release_folder_is_read_by_split(tmp_path):
     (tmp_path / "data_batch_1.bin").write_bytes(RECORDS[:5].tobytes())
     (tmp_path / "data_batch_2.bin.gz").write_bytes(gzip.compress(RECORDS[5:2090].tobytes(), 1))

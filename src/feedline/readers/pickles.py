@@ -41,6 +41,9 @@ class _Dtype:
 
 
 class _Array:
+    axes: Any = None
+    """Protocol 5 saves a transposed array as it lies in memory, with the order of its axes."""
+
     def __init__(self, *_: object) -> None:
         pass
 
@@ -55,11 +58,13 @@ class _Array:
         flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, dtype)
         if flat.size != math.prod(self.shape):
             raise ValueError(f"an array of shape {self.shape} has {flat.size} values")
-        return flat.reshape(self.shape, order="F" if self.fortran else "C")
+        stored = flat.reshape(self.shape, order="F" if self.fortran else "C")
+        return stored if self.axes is None else stored.transpose(self.axes)
 
 
-def _from_buffer(data: bytes, kind: _Dtype, shape: tuple[int, ...], order: str) -> _Array:
+def _from_buffer(data: bytes, kind: _Dtype, shape: tuple[int, ...], order: str, axes: Any = None) -> _Array:
     array = _Array()
+    array.axes = axes if order == "K" else None
     array.__setstate__((shape, kind, order == "F", data))
     return array
 
