@@ -45,6 +45,32 @@ def test_an_order_learns_the_same_from_tensors_as_from_arrays(dataset, device, l
     assert epochs(device=device) == epochs()
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("resident", [False, True])
+def test_batches_can_be_changed_in_place_under_autograd(dataset, device, resident):
+    weight = torch.ones(3, dtype=torch.float64, device=device, requires_grad=True)
+    loss = 0
+    for batch in fl.Loader(dataset.select(["x"]), 4, device=device, resident=resident):
+        batch["x"] += 1
+        loss = loss + (batch["x"] * weight).sum()
+    loss.backward()
+    assert weight.grad.tolist() == (dataset[:]["x"] + 1).sum(0).tolist()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("options", [{}, {"rank": "all", "world_size": 2, "remainder": "pad"}])
+def test_odd_arrays_reach_the_device_as_they_are(dataset, device, options):
+    def odd(batch):
+        x = batch["x"]
+        return {"flag": x > 0, "turned": x[:, ::-1], "none": x[:, :0], "byte": x[:, 0].astype(np.int8)}
+
+    view = dataset.map(odd)
+    moved = list(fl.Loader(view, 1, device=device, **options))
+    for found, expected in zip(moved, fl.Loader(view, 1, **options), strict=True):
+        for name in expected.keys() - {"name"}:
+            np.testing.assert_array_equal(found[name].cpu().numpy(), expected[name], strict=True)
+
+
 @pytest.mark.gpu
 @cuda
 @pytest.mark.parametrize("resident", [False, True])

@@ -37,7 +37,9 @@ class Resident:
     def batches(self, request: Request) -> list[Batch]:
         places = upload(self._torch.from_numpy(np.searchsorted(self._rows, request.rows)), self._device)
         sizes = np.diff(request.bounds).tolist()
-        pieces = [self._gather(column, places).split(sizes) for column in self._columns.values()]
+        # After a plain `split`, autograd would take a change in place to one batch for a change to all.
+        gathered = (self._gather(column, places) for column in self._columns.values())
+        pieces = [column.unsafe_split_with_sizes(sizes) for column in gathered]
         batches = [Batch(zip(self._columns, values)) for values in zip(*pieces)]
         for batch, (start, stop) in zip(batches, pairwise(request.bounds)):
             batch._rows, batch._seeds = request.rows[start:stop], request.seed_key
